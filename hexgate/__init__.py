@@ -1,0 +1,1 @@
+"""Role-based policy and a signed record for Google ADK agents."""

@@ -1,0 +1,144 @@
+"""What was decided about a call, and how the model is told."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from enum import StrEnum
+from typing import Any, Literal, NamedTuple
+
+from hexgate.runtime.call import Call
+from hexgate.runtime.context import HexgateContext
+
+DEFAULT_APPROVAL_SECONDS = 3600
+
+
+class Outcome(StrEnum):
+    ALLOW = "allow"
+    DENY = "deny"
+    APPROVAL_REQUIRED = "approval_required"
+
+
+class Limit(NamedTuple):
+    """A budget on the rule called `rule`: of calls or, with `argument`, of that argument's sum."""
+
+    rule: str
+    argument: tuple[str, ...] | None
+    max: Decimal
+    per: Literal["run", "session", "user", "agent"]
+    window: int | None
+
+    def __str__(self) -> str:
+        what = f"in total of args.{'.'.join(self.argument)}" if self.argument else "calls"
+        return f"{self.max:f} {what} per {self.per}" + (f" in {duration(self.window)}" if self.window else "")
+
+
+@dataclass(frozen=True, slots=True)
+class Ruling:
+    """The part of a decision that does not depend on the arguments, so it can be made ahead of the call.
+
+    `limits` are those that the call spends. `spent` is the one that refused it, if one did.
+    """
+
+    outcome: Outcome
+    reason: str
+    role: str | None = None
+    file: str | None = None
+    line: int | None = None
+    advice: str = "Do not repeat this call. Tell the user what was refused, or take another approach."
+    limits: tuple[Limit, ...] = ()
+    spent: Limit | None = None
+    approvers: tuple[str, ...] = ()
+    expires_in: int = DEFAULT_APPROVAL_SECONDS
+    request_id: str | None = None
+
+
+class Decision(NamedTuple):
+    """The answer for one call. It is true only if the call may run."""
+
+    ruling: Ruling
+    call: Call
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.ruling.outcome
+
+    @property
+    def allowed(self) -> bool:
+        return self.ruling.outcome is Outcome.ALLOW
+
+    @property
+    def reason(self) -> str:
+        return self.ruling.reason
+
+    @property
+    def role(self) -> str | None:
+        """The role whose rule decided. None for a caller with no roles, and for `forbid` rules and bans."""
+        return self.ruling.role
+
+    @property
+    def file(self) -> str | None:
+        return self.ruling.file
+
+    @property
+    def line(self) -> int | None:
+        return self.ruling.line
+
+    @property
+    def request_id(self) -> str | None:
+        """The approval request that holds this call, or that let it through."""
+        return self.ruling.request_id
+
+    @property
+    def tool(self) -> str:
+        return self.call.tool
+
+    @property
+    def args(self) -> Mapping[str, Any]:
+        return self.call.args
+
+    @property
+    def caller(self) -> HexgateContext:
+        return self.call.caller
+
+    @property
+    def agent(self) -> str | None:
+        return self.call.agent
+
+    def __bool__(self) -> bool:
+        return self.allowed
+
+    def __repr__(self) -> str:
+        # Arguments stay out, so that logging a decision cannot leak one.
+        return (
+            f"Decision({self.outcome.value}, tool={self.tool!r}, role={self.role!r}, reason={self.reason!r})"
+        )
+
+    def amended(self, **changes: Any) -> Decision:
+        """This decision with some fields of its ruling replaced."""
+        return Decision(replace(self.ruling, **changes), self.call)
+
+    def as_error_message(self) -> str:
+        """The text that the model gets in place of the tool's result."""
+        reason = self.reason.rstrip(".")
+        if self.outcome is not Outcome.APPROVAL_REQUIRED:
+            return f"[policy_denied] Tool '{self.tool}' did not run: {reason}. {self.ruling.advice}"
+        wait = f" request {self.request_id}" if self.request_id else " it"
+        return (
+            f"[approval_required] Tool '{self.tool}' did not run: {reason}. "
+            f"Tell the user that a person must approve{wait}. Do not repeat the call before then."
+        )
+
+
+def refusal(call: Call, reason: str) -> Decision:
+    """A denial that no rule of the policy made."""
+    return Decision(Ruling(Outcome.DENY, reason), call)
+
+
+UNITS = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
+
+
+def duration(seconds: int) -> str:
+    """`seconds` in the largest unit that divides it, as a policy would write it."""
+    return next(f"{seconds // size}{unit}" for unit, size in UNITS.items() if seconds % size == 0)

@@ -1,0 +1,25 @@
+"""The names that an expression may read beside the call itself, and what each is when not gathered.
+
+`Call.facts` maps a root, such as `run`, to its fields. `Call.facts[LIMITS]` maps each `Limit` to how
+much of it is in use.
+"""
+
+from typing import Any
+
+from hexgate.runtime.decision import UNITS
+
+LIMITS = "limits"
+
+TOKEN_METRICS = ("llm_calls", "input_tokens", "output_tokens", "total_tokens")
+USAGE_METRICS = ("invocations", "tool_calls", "denials", *TOKEN_METRICS)
+USAGE_WINDOWS = {name: int(name[:-1]) * UNITS[name[-1]] for name in ("5m", "1h", "24h", "7d", "30d")}
+USAGE_ROOTS = ("agent_usage", "user_usage")
+
+_RUN_COUNTS = ("tool_calls", "calls_of_this_tool", "denials", "approvals", "errors", *TOKEN_METRICS)
+_USAGE = {f"{metric}_{window}": 0 for metric in USAGE_METRICS for window in USAGE_WINDOWS}
+
+FACTS: dict[str, dict[str, Any]] = {
+    "run": {"id": "", "agent": "", "elapsed_seconds": 0.0, "tools_used": (), "tools_succeeded": ()}
+    | dict.fromkeys(_RUN_COUNTS, 0),
+    **dict.fromkeys(USAGE_ROOTS, _USAGE),
+}

@@ -1,0 +1,114 @@
+"""Files to a `PolicySet`."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Sequence
+from pathlib import Path, PurePath
+
+from hexgate.policy import file_format
+from hexgate.policy.document import Mapping, parse_document, read_source
+from hexgate.policy.faults import Fault, Faults, PolicyError, Source, Span, quoted
+from hexgate.policy.inheritance import resolve
+from hexgate.policy.policy_set import PolicySet
+from hexgate.policy.shapes import INVALID, Fields, Named, Record
+from hexgate.policy.tree import DEFAULT_ROLE, Forbid, Policy
+
+TEST_SUFFIXES = (".test.yaml", ".test.yml")
+MAX_ROLE_FILES = 5000
+
+
+def load_policy_set(path: str | os.PathLike[str]) -> PolicySet:
+    """The policy in a file, or in a folder that has one file for each role.
+
+    Raises `PolicyError`, which lists every fault.
+    """
+    path = Path(path)
+    if not path.is_dir():
+        return compile_sources([read_source(path)])
+    files = role_files(path)
+    if not 0 < len(files) <= MAX_ROLE_FILES:
+        message = f"this folder has {len(files)} role files, and needs from 1 to {MAX_ROLE_FILES}"
+        raise PolicyError(
+            [Fault("no-roles", message, Span(Source(str(path))), "add one, such as `viewer.yaml`")]
+        )
+    return compile_sources([read_source(file) for file in files], role_per_file=True)
+
+
+def parse_policy_set(text: str, name: str = "<policy>") -> PolicySet:
+    """The policy in `text`. Faults and decisions give `name` as its file."""
+    return compile_sources([Source(name, text.removeprefix("\ufeff"))])
+
+
+def role_files(folder: Path) -> list[Path]:
+    files = (file for file in folder.iterdir() if file.suffix in (".yaml", ".yml") and file.name[0] != ".")
+    return sorted(file for file in files if not file.name.endswith(TEST_SUFFIXES))
+
+
+def compile_sources(sources: Sequence[Source], *, role_per_file: bool = False) -> PolicySet:
+    faults = Faults()
+    tree, files = _read_folder(sources, faults) if role_per_file else _read_file(sources[0], faults)
+    tree.forbids = tuple(
+        forbid for fields in files for forbid in fields.get("forbid", ()) if _usable(forbid, faults)
+    )
+    digest = hashlib.sha256()
+    for source in sources:
+        if role_per_file:
+            digest.update(f"\0{PurePath(source.name).stem}\0".encode(errors="replace"))
+        digest.update(source.text.replace("\r\n", "\n").encode())
+    return PolicySet(tree, sources, digest.hexdigest(), faults)
+
+
+def _fields(record: Record, document: object, faults: Faults) -> Fields:
+    fields: Fields = record.read(document, faults)  # type: ignore[arg-type]
+    if fields is INVALID:
+        faults.raise_errors()
+    return fields
+
+
+def _read_file(source: Source, faults: Faults) -> tuple[Policy, list[Fields]]:
+    document = parse_document(source, faults)
+    if not (isinstance(document, Mapping) and "roles" in document.entries):
+        fields = _fields(file_format.FLAT_FILE, document, faults)
+        roles, shared = [Named(DEFAULT_ROLE, document.span, fields)], ()
+    else:
+        fields = _fields(file_format.ROLES_FILE, document, faults)
+        roles, shared = fields["roles"], fields.get("constraints") or ()
+        if not roles:
+            faults.error(
+                "no-roles",
+                "`roles` has no usable role",
+                fields.key("roles"),
+                "add one, such as `default: {}`",
+            )
+    return resolve(roles, shared, faults, generated=fields.get("_resolved", False)), [fields]
+
+
+def _read_folder(sources: Sequence[Source], faults: Faults) -> tuple[Policy, list[Fields]]:
+    roles: dict[str, Named] = {}
+    for source in sources:
+        name, span = PurePath(source.name).stem, Span(source, 1)
+        if name in roles:
+            faults.error("duplicate-key", f"the role {quoted(name)} has two files", span, "keep one of them")
+        try:
+            fields = file_format.ROLE_FILE.read(parse_document(source, faults), faults)
+        except PolicyError as error:
+            for fault in error.faults:
+                faults.error(fault.code, fault.message, fault.span, fault.help)
+            fields = INVALID
+        roles[name] = Named(name, span, None if fields is INVALID else fields)
+    return resolve(roles.values(), (), faults, generated=False), [
+        each.value for each in roles.values() if each.value
+    ]
+
+
+def _usable(forbid: Forbid, faults: Faults) -> bool:
+    when = forbid.when
+    if when is None or not (when.reads_constants or "role" in when.reads):
+        return True
+    help = 'write the value in place, and test roles with `"name" in user.roles`'
+    faults.error(
+        "unknown-name", "`forbid` belongs to no role, so it has no `role` or `consts`", when.span, help
+    )
+    return False

@@ -1,0 +1,110 @@
+"""File paths and URLs, read the way that the system behind a tool will read them.
+
+Where two common readers would disagree, the answer is unknown. Paths are judged by their text alone.
+"""
+
+import ipaddress
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from hexgate.policy.patterns import compile_pattern, glob_segment
+from hexgate.policy.values import MISSING, Truth
+
+_DRIVE = re.compile(r"[A-Za-z]:")
+_URL = re.compile(
+    r"[A-Za-z][A-Za-z0-9+.-]*://(?:[A-Za-z0-9._~%!$&'()*+,=:-]*+@)?"
+    r"(?P<host>[A-Za-z0-9_.-]++|\[[0-9A-Fa-f:.]++\])(?::[0-9]*+)?(?:[/?#]|\Z)"
+)
+_NUMERIC_LABEL = re.compile(r"[0-9]+|0x[0-9a-f]*")
+
+
+class Location(NamedTuple):
+    absolute: bool
+    segments: list[str]
+
+
+def locate(path: Any) -> Location | None:
+    """`path` with `.` and `..` resolved, or None if it is unusable or climbs out of where it starts."""
+    if not isinstance(path, str) or "\0" in path or not (text := path.strip()) or text[0] == "~":
+        return None
+    # A backslash separates on Windows and not elsewhere, so the two would undo different segments.
+    if "://" in text or ("\\" in text and ".." in text.replace("\\", "/").split("/")):
+        return None
+    text = text.replace("\\", "/")
+    drive = _DRIVE.match(text) is not None
+    segments: list[str] = []
+    for segment in text.split("/"):
+        if segment == "..":
+            if len(segments) > drive:
+                segments.pop()
+            elif text[0] != "/":
+                return None
+        elif segment not in ("", "."):
+            segments.append(segment)
+    return Location(drive or text[0] == "/", segments)
+
+
+def within(path: Any, root: Any) -> Truth:
+    inner, outer = locate(path), locate(root)
+    if inner is None or outer is None or inner.absolute != outer.absolute:
+        return None
+    return inner.segments[: len(outer.segments)] == outer.segments
+
+
+def host(url: Any) -> Any:
+    """The host of `scheme://host...` in lower case, with an IP address only in its one plain spelling."""
+    match = _URL.match(url) if isinstance(url, str) and url.isprintable() else None
+    if match is None:
+        return MISSING
+    name = match["host"].lower().removesuffix(".")
+    labels = name.split(".")
+    try:
+        if name.startswith("["):
+            address = ipaddress.IPv6Address(name[1:-1])
+            return str(address.ipv4_mapped or address)
+        if _NUMERIC_LABEL.fullmatch(labels[-1]):
+            return str(ipaddress.IPv4Address(name))
+    except ValueError:
+        return MISSING
+    return name if all(labels) else MISSING
+
+
+def scope_test(allowed: tuple[str, ...], denied: tuple[str, ...]) -> Callable[[Any], Truth]:
+    """The test for a `file_scope`. Raises `ValueError` for a pattern that cannot be used.
+
+    An allowed pattern must match the whole path. A denied one also covers all that is below a match,
+    and unless it is absolute it matches at any depth.
+    """
+    allows = compile_pattern("(?s)^(?:" + "|".join(_allowing(_pattern(each)) for each in allowed) + ")$")
+    denies = compile_pattern("(?s)" + "|".join(_denying(_pattern(each)) for each in denied))
+
+    def test(path: Any) -> Truth:
+        location = locate(path)
+        if location is None:
+            return None
+        text = "A" if location.absolute else "R"
+        text += "".join(f"/{segment}" for segment in location.segments)
+        return not (denied and denies(text)) and (not allowed or allows(text))
+
+    return test
+
+
+def _pattern(text: str) -> Location:
+    location = locate(text)
+    if location is None or ".." in text.split("/"):
+        raise ValueError(f"`{text[:80]}` is not a path pattern: it may not use `..` or start with `~`")
+    return location
+
+
+def _segments(segments: list[str]) -> str:
+    return "".join("(?:/[^/]+)*" if each == "**" else "/" + glob_segment(each) for each in segments)
+
+
+def _allowing(pattern: Location) -> str:
+    below = "/[^/]+" if pattern.segments[-1:] == ["**"] else ""
+    return ("A" if pattern.absolute else "R") + _segments(pattern.segments) + below
+
+
+def _denying(pattern: Location) -> str:
+    return ("^." if pattern.absolute else "") + _segments(pattern.segments) + "(?:/|$)"

@@ -1,0 +1,70 @@
+"""Regular expressions in linear time, and globs over names."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from fnmatch import fnmatchcase
+
+import re2
+
+_OPTIONS = re2.Options()
+_OPTIONS.log_errors = False
+_OPTIONS.never_capture = True
+_WILDCARD = re.compile(r"[*?]")
+_GLOB_PART = re.compile(r"(?s)\[(!?)(\]?[^\]]*)\]|.")
+
+
+def compile_pattern(pattern: str) -> Callable[[str], bool]:
+    """A test for whether `pattern` occurs in a text. Raises `ValueError` if RE2 cannot use it."""
+    try:
+        search = re2.compile(pattern.encode(), _OPTIONS).search
+    except re2.error as error:
+        raise ValueError(error.args[0].decode(errors="replace")) from None
+    return lambda text: search(text.encode()) is not None
+
+
+def glob_segment(glob: str) -> str:
+    """A regular expression for one path segment that may hold `*`, `?` and `[...]`."""
+    parts = []
+    for part in _GLOB_PART.finditer(glob):
+        if part[2]:
+            members = "".join(each if each == "-" else _literal(each) for each in part[2])
+            parts.append(f"[^/{members}]" if part[1] else f"[{members}]")
+        else:
+            parts.append({"*": "[^/]*", "?": "[^/]"}.get(part[0]) or "".join(map(_literal, part[0])))
+    return "".join(parts)
+
+
+def _literal(character: str) -> str:
+    return f"\\x{{{ord(character):x}}}"
+
+
+def is_glob(name: str) -> bool:
+    return "*" in name or "?" in name
+
+
+def glob_matches(glob: str, name: str) -> bool:
+    """Whether `name` fits `glob`, in which only `*` and `?` are special."""
+    return fnmatchcase(name, glob.replace("[", "[[]"))
+
+
+def specificity(glob: str) -> tuple[int, int]:
+    """Higher for the glob that fixes more of a name."""
+    return (len(_WILDCARD.sub("", glob)), glob.count("?"))
+
+
+class GlobIndex:
+    """Finds the globs that fit a name without trying them all, by their literal beginnings and ends."""
+
+    def __init__(self, globs: Iterable[str]) -> None:
+        self._by_ends: dict[tuple[str, str], list[str]] = {}
+        for glob in globs:
+            literals = _WILDCARD.split(glob)
+            self._by_ends.setdefault((literals[0], literals[-1]), []).append(glob)
+        self._lengths = sorted({(len(first), len(last)) for first, last in self._by_ends})
+
+    def fitting(self, name: str) -> Iterator[str]:
+        for first, last in self._lengths:
+            if first + last <= len(name):
+                for glob in self._by_ends.get((name[:first], name[len(name) - last :]), ()):
+                    if glob_matches(glob, name):
+                        yield glob

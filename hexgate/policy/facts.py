@@ -1,7 +1,7 @@
 """The names that an expression may read beside the call itself, and what each is when not gathered.
 
 `Call.facts` maps a root, such as `run`, to its fields. `Call.facts[LIMITS]` maps each `Limit` to how
-much of it is in use.
+much of it is in use, and `Call.facts[TRUST]` each `TrustBar` to why it is not met, or to None if it is.
 """
 
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 from hexgate.runtime.decision import UNITS
 
 LIMITS = "limits"
+TRUST = "trust"
 
 TOKEN_METRICS = ("llm_calls", "input_tokens", "output_tokens", "total_tokens")
 USAGE_METRICS = ("invocations", "tool_calls", "denials", *TOKEN_METRICS)

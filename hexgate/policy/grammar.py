@@ -174,8 +174,8 @@ class _Parser:
             return x.Derived((start, self.end), token[0], inner)
         root, *fields = token[0].split(".")
         path = x.Path(token.span(), root or x.ELEMENT, tuple(filter(None, fields)))
-        if help := _fault_in(path, quantified=self.quantifiers > 0, counted=counted):
-            raise ExpressionError("unknown-name", f"{quoted(token[0])} is not a known name", path.at, help)
+        if fix := _fault_in(path, quantified=self.quantifiers > 0, counted=counted):
+            raise ExpressionError("unknown-name", f"{quoted(token[0])} is not a known name", path.at, fix)
         return path
 
     def literal(self, depth: int) -> Any:

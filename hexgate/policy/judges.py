@@ -8,7 +8,7 @@ from decimal import Context, Decimal
 from typing import Any
 
 from hexgate.policy.compiler import Test, field_of
-from hexgate.policy.facts import LIMITS
+from hexgate.policy.facts import LIMITS, TRUST
 from hexgate.policy.faults import Span, quoted
 from hexgate.policy.tree import STRICTNESS, Constraint, Forbid, Rule, Tier
 from hexgate.policy.values import kind
@@ -22,6 +22,7 @@ ALLOW, DENY = Outcome.ALLOW, Outcome.DENY
 # Wide enough to add any two floats without rounding.
 EXACT = Context(prec=1000)
 _UNUSABLE = "a value that it reads is missing, of the wrong type or not finite"
+_UNCHECKED = "the rule has a trust bar, which is checked only in a run"
 _ADJUST = "You may call it again with arguments that fit, if the user would want that. If not, tell the user."
 
 
@@ -123,7 +124,7 @@ def _grant(tier: Tier, role: str | None) -> Ruling | Judge:
         reason += " when " + " and ".join(quoted(each.text) for each in tier.constraints)
     granted = Ruling(tier.mode, reason, role, tier.span.file, tier.span.line)
     granted = replace(granted, limits=tier.limits, approvers=tier.approvers, expires_in=tier.expires_in)
-    if not tier.limits:
+    if not tier.limits and not tier.trust:
         return granted
     budgets = [
         (
@@ -135,6 +136,8 @@ def _grant(tier: Tier, role: str | None) -> Ruling | Judge:
     ]
 
     def judge(call: Call) -> Ruling:
+        if tier.trust and (unmet := call.facts.get(TRUST, {}).get(tier.trust, _UNCHECKED)) is not None:
+            return denial(unmet, role, tier.span)
         used = call.facts.get(LIMITS)
         for limit, unusable, spent in budgets:
             amount = amount_of(limit, call.args)

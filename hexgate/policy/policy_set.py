@@ -13,7 +13,17 @@ from hexgate.policy.expressions import ExpressionError
 from hexgate.policy.facts import FACTS
 from hexgate.policy.faults import Fault, Faults, Source, quoted
 from hexgate.policy.patterns import GlobIndex, is_glob, specificity
-from hexgate.policy.tree import DEFAULT_ROLE, STRICTNESS, Constraint, Forbid, Policy, Role, Rule, is_reserved
+from hexgate.policy.tree import (
+    DEFAULT_ROLE,
+    STRICTNESS,
+    Constraint,
+    Forbid,
+    Policy,
+    Role,
+    Rule,
+    TrustBar,
+    is_reserved,
+)
 from hexgate.runtime import FREE, Call, Decision, Outcome, Ruling
 from hexgate.runtime.decision import Limit
 
@@ -30,7 +40,7 @@ class Plan:
     """All that follows from a caller's roles and a tool's name, before the arguments are known.
 
     `possible` is false when no call could run, and `ruled` when no rule has any say. `facts` holds the
-    paths, such as `run.tool_calls`, and `limits` the budgets, that must be gathered for `judge`.
+    paths, such as `run.tool_calls`, that must be gathered for `judge`, as must `limits` and `bars`.
     """
 
     judge: judges.Judge
@@ -38,6 +48,7 @@ class Plan:
     ruled: bool = True
     facts: frozenset[str] = frozenset()
     limits: tuple[Limit, ...] = ()
+    bars: tuple[TrustBar, ...] = ()
     redact: frozenset[str] = frozenset()
 
 
@@ -197,6 +208,7 @@ class PolicySet:
             possible=(unruled or bool(granting)) and all(forbid.when for forbid in forbids),
             facts=_facts(constraints),
             limits=tuple(dict.fromkeys(limit for tier in tiers for limit in tier.limits)),
+            bars=tuple({tier.trust for tier in tiers if tier.trust}),
             redact=frozenset(path for name in masked for path in self._redacted.get(name, ())),
         )
 
@@ -233,5 +245,6 @@ def _both(keyed: Plan, named: Plan) -> Plan:
         possible=keyed.possible and named.possible,
         facts=keyed.facts | named.facts,
         limits=keyed.limits + named.limits,
+        bars=keyed.bars + named.bars,
         redact=keyed.redact | named.redact,
     )

@@ -13,7 +13,7 @@ from hexgate.policy import shapes as s
 from hexgate.policy.document import Scalar
 from hexgate.policy.faults import Faults, Span
 from hexgate.policy.grammar import parse_condition
-from hexgate.policy.tree import AGENT_KEYS, SKILL_KEYS, Constraint, Rule, Tier
+from hexgate.policy.tree import AGENT_KEYS, SKILL_KEYS, Constraint, Rule, Tier, TrustBar
 from hexgate.runtime import Outcome
 from hexgate.runtime.decision import DEFAULT_APPROVAL_SECONDS, Limit
 
@@ -99,12 +99,24 @@ _LIMIT = s.Record(
     },
     required=("per",),
 )
+_TRUST = s.Record(
+    "a trust bar",
+    {
+        "min_tier": (s.Number(whole=True, maximum=4), "The lowest trust tier that passes. The default is 2."),
+        "require_sma": (s.Boolean(), "Whether a security posture must be attested. The default is true."),
+        "deny_on_violation": (
+            s.Nullable(s.OneOf("severity", "low", "medium", "high", "critical")),
+            "The lowest severity of violation that denies, or null for none. The default is high.",
+        ),
+    },
+)
 _TIER_FIELDS: dict[str, tuple[s.Shape, str]] = {
     "mode": (s.OneOf("mode", *Outcome), "What happens when the constraints hold. The default is deny."),
     "constraints": (s.ListOf(CONSTRAINT), "Expressions that must all be true."),
     "limits": (s.ListOf(s.Built(_LIMIT, _limit)), "Budgets that each call spends."),
     "approvers": (s.ListOf(s.Text("a role's name"), empty=False), "Roles that may answer a request."),
     "expires_in": (s.Duration(), "How long a request, and then its grant, lasts. The default is 1h."),
+    "trust": (s.Built(_TRUST, lambda fields, _: TrustBar(**fields)), "What the agent must be attested to."),
     "redact": (s.ListOf(ARGUMENT), "Arguments to mask in the record."),
 }
 
@@ -147,6 +159,7 @@ def _tier(name: str, fields: s.Fields, faults: Faults, *, last: bool) -> Tier:
         fields.get("approvers", ()),
         fields.get("expires_in", DEFAULT_APPROVAL_SECONDS),
         tuple(".".join(path) for path in fields.get("redact", ())),
+        fields.get("trust"),
     )
 
 
@@ -155,7 +168,7 @@ def _refuse_idle_keys(mode: Outcome, fields: s.Fields, faults: Faults, *, last: 
     if mode is not Outcome.APPROVAL_REQUIRED:
         idle = dict.fromkeys(("approvers", "expires_in"), "set `mode: approval_required`, or remove this")
     if mode is Outcome.DENY:
-        idle["limits"] = idle["file_scope"] = "set `mode: allow`, or remove this"
+        idle["limits"] = idle["file_scope"] = idle["trust"] = "set `mode: allow`, or remove this"
         if last:
             idle["constraints"] = (
                 "set `mode: allow` to allow when they hold; to deny when they hold, use `forbid`"

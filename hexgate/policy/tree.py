@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from hexgate.policy import expressions as x
 from hexgate.policy.document import Scalar
@@ -44,6 +44,14 @@ class Constraint:
         return any(path.startswith("consts.") for path in self.reads)
 
 
+class TrustBar(NamedTuple):
+    """What the agent's identity must have been attested to."""
+
+    min_tier: int = 2
+    require_sma: bool = True
+    deny_on_violation: str | None = "high"
+
+
 @dataclass(slots=True, eq=False)
 class Tier:
     """One outcome and what it takes. A `file_scope` is among the constraints."""
@@ -55,11 +63,12 @@ class Tier:
     approvers: tuple[str, ...] = ()
     expires_in: int = DEFAULT_APPROVAL_SECONDS
     redact: tuple[str, ...] = ()
+    trust: TrustBar | None = None
 
     def outranks(self, later: Tier) -> bool:
         """Whether a call could gain by skipping this tier for a later one."""
         if self.mode is later.mode:
-            return bool(self.limits or self.approvers)
+            return bool(self.limits or self.approvers or self.trust)
         return STRICTNESS[self.mode] > STRICTNESS[later.mode]
 
 

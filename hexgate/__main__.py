@@ -1,0 +1,3 @@
+from hexgate.cli import main
+
+main(prog_name="hexgate")

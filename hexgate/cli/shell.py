@@ -1,0 +1,77 @@
+"""Finds a command, loads only that one, and turns errors into exit status 2."""
+
+import importlib
+from pathlib import Path
+from typing import Any
+
+import click
+
+from hexgate.cli.output import COULD_NOT_RUN, lines
+from hexgate.runtime import HexgateError, UsageError
+
+# Summaries stand here so that `--help` imports no command.
+_COMMANDS = {
+    "init": "Write a first policy, and its tests, from an agent's tools.",
+    "check": "Find faults in a policy, and against an agent's tools.",
+    "test": "Run the cases kept beside a policy.",
+    "explain": "Show how one call is decided.",
+    "matrix": "Print roles against tools.",
+    "diff": "Prove what a policy change opens or closes.",
+    "learn": "Draft a policy from the audit log.",
+    "replay": "Show which recorded calls a new policy would change.",
+    "schema": "Print the policy format as JSON Schema.",
+    "audit": "Read, export and verify the signed log.",
+    "approvals": "List and answer held calls.",
+    "ban": "Stop a user, an agent or a tool at once.",
+    "unban": "Lift a ban.",
+    "bans": "List the bans in force.",
+    "report": "Show integrity scores and findings.",
+    "identity": "Manage the agent's identity and attestations.",
+    "serve": "Run the console and the policy API.",
+    "keys": "Manage tokens for the server.",
+}
+
+
+class _Shell(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return importlib.import_module(f"hexgate.cli.{cmd_name}").command if cmd_name in _COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            _load_environment(Path(".env"))
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise
+        except (HexgateError, OSError) as error:
+            click.echo(lines(f"error: {error}"), err=True)
+            ctx.exit(COULD_NOT_RUN)
+
+
+def _load_environment(path: Path) -> None:
+    if path.is_file():
+        from dotenv import load_dotenv
+
+        try:
+            load_dotenv(path, encoding="utf-8-sig")
+        except ValueError:
+            raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+
+
+@click.group(
+    cls=_Shell,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="Example: hexgate check policies/devops_agent.yaml",
+)
+@click.version_option(package_name="hexgate-adk")
+def main() -> None:
+    """Write, test and operate policies for Google ADK agents.
+
+    Exit status: 0 is fine, 1 means findings, and 2 that the command could not run.
+    """

@@ -1,0 +1,24 @@
+"""Where a policy is looked for on disk."""
+
+import os
+from pathlib import Path
+
+from hexgate.policy.faults import Fault, PolicyError, Source, Span
+
+
+def configured_policy() -> Path | None:
+    value = os.environ.get("HEXGATE_LOCAL_POLICY")
+    return Path(value).expanduser() if value else None
+
+
+def conventional_policy(agent: str | None) -> Path | None:
+    """`policies/<agent>.yaml`, else `policy.yaml`, in the working folder."""
+    own = [Path("policies", f"{agent}.yaml")] if agent else []
+    return next((path for path in (*own, Path("policy.yaml")) if path.exists()), None)
+
+
+def no_policy(agent: str | None) -> PolicyError:
+    wanted = f"policies/{agent or '<agent name>'}.yaml"
+    message = f"no policy was given, and {Path.cwd()} has neither {wanted} nor policy.yaml"
+    help = "`hexgate init module:agent` writes one; or name one with `policy=` or HEXGATE_LOCAL_POLICY"
+    return PolicyError([Fault("no-policy", message, Span(Source(wanted)), help)])

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from hexgate.policy import expressions as x
 from hexgate.policy import locations, values
 from hexgate.policy.expressions import ExpressionError
 from hexgate.policy.facts import FACTS, USAGE_ROOTS
-from hexgate.policy.faults import suggest
+from hexgate.policy.faults import quoted, suggest
 from hexgate.policy.patterns import compile_pattern
 from hexgate.policy.values import MISSING, Truth, kind
 from hexgate.runtime import Call
@@ -19,6 +19,8 @@ from hexgate.runtime import Call
 # Each takes the call, the role being judged, and the element of the innermost quantifier.
 Test = Callable[[Call, str | None, Any], Truth]
 Read = Callable[[Call, str | None, Any], Any]
+# Lists that are already indexed, by `id`. Each entry holds its list, so that the id stays taken.
+Lists = dict[int, values.Members]
 
 _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "<": operator.lt,
@@ -27,6 +29,11 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     ">=": operator.ge,
     "==": operator.eq,
     "!=": operator.ne,
+}
+_CHECKED: dict[str, Callable[[Any, Any], Truth]] = {
+    **{op: partial(values.ordered, _OPERATORS[op]) for op in ("<", "<=", ">", ">=")},
+    "==": values.equal,
+    "!=": values.unequal,
 }
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
 _TEXT_TESTS: dict[str, Callable[[str, str], Truth]] = {
@@ -49,9 +56,12 @@ _ROOTS: dict[str, Read] = {
 class Compiler:
     """Compiles under one role's constants. Raises `ExpressionError` for a test that could never hold."""
 
-    def __init__(self, consts: Mapping[str, Any], *, usage_required: bool = False) -> None:
+    def __init__(
+        self, consts: Mapping[str, Any], *, usage_required: bool = False, lists: Lists | None = None
+    ) -> None:
         self._consts = consts
         self._usage_required = usage_required
+        self._lists = {} if lists is None else lists
 
     def test(self, node: x.Condition) -> Test:
         match node:
@@ -90,9 +100,8 @@ class Compiler:
                 node.of, ("list", "mapping", "string"), "`count` measures a list, mapping or string"
             )
             return _applied(values.count, self.read(node.of))
-        if node.root == "args" and len(node.fields) == 1:
-            name = node.fields[0]
-            return lambda call, role, item: call.args.get(name, MISSING)
+        if name := _argument(node):
+            return _argument_reader(name)
         return _walked(_ROOTS.get(node.root) or self._fact(node.root), node.fields)
 
     def bound(self, node: x.Operand) -> x.Operand:
@@ -127,29 +136,19 @@ class Compiler:
 
     def _comparison(self, node: x.Compare) -> Test:
         op, left, right = node.op, self.bound(node.left), self.bound(node.right)
-        if isinstance(left, x.Literal):
+        if isinstance(left, x.Literal) and not (isinstance(right, x.Literal) and right.value is None):
             op, left, right = _MIRRORED[op], right, left
-        general: Callable[[Any, Any], Truth]
-        if op in ("==", "!="):
-            asks_null = isinstance(right, x.Literal) and right.value is None
-            equal = _is_null if asks_null else values.equal
-            general = equal if op == "==" else lambda one, other: values.negate(equal(one, other))
-        else:
+        if op not in ("==", "!="):
             for side in (left, right):
                 self._require(side, ("number", "string"), f"`{node.op}` orders two numbers or two strings")
-            general = partial(values.ordered, _OPERATORS[op])
         read = self.read(left)
         if not isinstance(right, x.Literal):
-            return _applied_to_both(general, read, self.read(right))
-        literal, direct = right.value, _OPERATORS[op]
-        # Two values of one of these types need no check, and they are nearly every call.
-        plain = type(literal) if type(literal) in (str, int, bool) else None
-
-        def test(call: Call, role: str | None, item: Any) -> Truth:
-            value = read(call, role, item)
-            return direct(value, literal) if type(value) is plain else general(value, literal)
-
-        return test
+            return _applied_to_both(_CHECKED[op], read, self.read(right))
+        if right.value is None:
+            return _applied(_is_null, read) if op == "==" else _negated(_applied(_is_null, read))
+        if op in ("==", "!="):
+            _require_hosts(left, [right.value], right.at)
+        return _against_literal(op, _argument(left), read, right.value)
 
     def _membership(self, node: x.Compare) -> Test:
         right, wanted = self.bound(node.right), node.op == "in"
@@ -166,15 +165,11 @@ class Compiler:
         if not isinstance(right, x.Literal):
             found = _applied_to_both(values.member, read, self.read(right))
             return found if wanted else _negated(found)
-        member = values.member_of(right.value)
-        strings = frozenset(each for each in right.value if isinstance(each, str))
-
-        def test(call: Call, role: str | None, item: Any) -> Truth:
-            value = read(call, role, item)
-            truth = value in strings if type(value) is str and strings else member(value)
-            return None if truth is None else truth is wanted
-
-        return test
+        items = right.value
+        _require_hosts(node.left, items, right.at)
+        if id(items) not in self._lists:
+            self._lists[id(items)] = values.Members(items)
+        return _among(self._lists[id(items)], _argument(node.left), read, wanted=wanted)
 
     def _text_test(self, node: x.TextTest) -> Test:
         for side in (node.subject, node.argument):
@@ -201,7 +196,50 @@ class Compiler:
         )
 
 
-def _regular_expression(node: x.Operand) -> Callable[[str], bool]:
+def _argument(node: x.Operand) -> str | None:
+    """The name in a plain `args.name`. Tests read that themselves, which saves a call in most rules."""
+    if isinstance(node, x.Path) and node.root == "args" and len(node.fields) == 1:
+        return node.fields[0]
+    return None
+
+
+@lru_cache(maxsize=1024)
+def _argument_reader(name: str) -> Read:
+    return lambda call, role, item: call.args.get(name, MISSING)
+
+
+def _against_literal(op: str, name: str | None, read: Read, literal: Any) -> Test:
+    # Two values of one of these types need no check, and they are nearly every call.
+    direct, plain = _OPERATORS[op], type(literal) if type(literal) in (str, int, bool) else None
+
+    def test(call: Call, role: str | None, item: Any) -> Truth:
+        value = call.args.get(name, MISSING) if name else read(call, role, item)
+        return direct(value, literal) if type(value) is plain else _CHECKED[op](value, literal)
+
+    return test
+
+
+def _among(members: values.Members, name: str | None, read: Read, *, wanted: bool) -> Test:
+    def test(call: Call, role: str | None, item: Any) -> Truth:
+        value = call.args.get(name, MISSING) if name else read(call, role, item)
+        if type(value) is str and members.strings:
+            return (value in members.strings) is wanted
+        truth = members.has(value)
+        return None if truth is None else truth is wanted
+
+    return test
+
+
+def _require_hosts(node: x.Operand, names: list[Any], at: x.Range) -> None:
+    """A name that `host` never gives would make a deny list that denies nothing."""
+    if isinstance(node, x.Derived) and node.function == "host":
+        for name in names:
+            if isinstance(name, str) and not locations.is_host(name):
+                help = "write the name alone, in lower case ASCII; for subdomains, use `endswith`"
+                raise ExpressionError("bad-pattern", f"`host` never gives {quoted(name)}", at, help)
+
+
+def _regular_expression(node: x.Operand) -> Callable[[str], Truth]:
     if not isinstance(node, x.Literal):
         raise ExpressionError(
             "bad-pattern", "a pattern cannot come from the call", node.at, "write a string here"
@@ -213,7 +251,7 @@ def _regular_expression(node: x.Operand) -> Callable[[str], bool]:
         raise ExpressionError("bad-pattern", f"this pattern is not valid: {error}", node.at, help) from None
 
 
-def _is_null(value: Any, null: None) -> Truth:
+def _is_null(value: Any) -> Truth:
     return None if kind(value) is None else value is None
 
 

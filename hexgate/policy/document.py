@@ -18,7 +18,7 @@ from hexgate.policy.faults import Fault, Faults, PolicyError, Source, Span, quot
 
 MAX_BYTES = 16 * 1024 * 1024
 MAX_DEPTH = 48
-MAX_ALIASED_NODES = 1_000_000
+MAX_VALUES = 1_000_000
 
 _LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 _WORDS: dict[str, bool | None] = {
@@ -105,6 +105,8 @@ def read_source(path: Path) -> Source:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         _stop("encoding", f"line {line} is not UTF-8 text", whole, "save the file as UTF-8")
+    except ValueError:
+        _stop("unreadable", "no file can have this name", whole, "check the path")
 
 
 def parse_document(source: Source, faults: Faults) -> Node:
@@ -146,18 +148,21 @@ class _Builder:
         self.root: Node | None = None
         self.stack: list[_Open] = []
         self.anchors: dict[str, tuple[Node, int, int]] = {}
-        self.aliased = 0
+        self.values = 0
 
     def take(self, event: Any) -> None:
         kind = type(event)
         if kind is yaml.ScalarEvent:
-            self._place(self._scalar(event), event.anchor, 1 + len(event.value) // 64, 0)
+            node, size = self._scalar(event), 1 + len(event.value) // 64
+            self._count(size, node.span)
+            self._place(node, event.anchor, size, 0)
         elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
             span = self._span(event)
             self._check_tag(event, span)
             self._check_depth(1, span)
-            node = Mapping(span) if kind is yaml.MappingStartEvent else Sequence(span)
-            self.stack.append(_Open(node, event.anchor))
+            self._count(1, span)
+            opened = Mapping(span) if kind is yaml.MappingStartEvent else Sequence(span)
+            self.stack.append(_Open(opened, event.anchor))
         elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
             done = self.stack.pop()
             if done.merged and isinstance(done.node, Mapping):
@@ -202,16 +207,19 @@ class _Builder:
         if len(self.stack) + more > MAX_DEPTH:
             _stop("too-deep", f"this is nested more than {MAX_DEPTH} levels deep", span, "flatten it")
 
+    def _count(self, more: int, span: Span) -> None:
+        self.values += more
+        if self.values > MAX_VALUES:
+            message = f"this file has more than {MAX_VALUES:,} values, with its aliases expanded"
+            _stop("too-large", message, span, "share rules through globs and `inherits`")
+
     def _alias(self, event: Any) -> None:
         span = self._span(event)
         if event.anchor not in self.anchors:
             message = f"no finished anchor is named {quoted(event.anchor)}"
             _stop("yaml", message, span, "define the anchor above, or quote a name that starts with `*`")
         node, size, height = self.anchors[event.anchor]
-        self.aliased += size
-        if self.aliased > MAX_ALIASED_NODES:
-            message = f"aliases expand to more than {MAX_ALIASED_NODES:,} values"
-            _stop("too-large", message, span, "share rules through `inherits`")
+        self._count(size, span)
         self._check_depth(height, span)
         self._place(node, None, size, height)
 

@@ -6,19 +6,22 @@ from typing import Any
 
 from hexgate.policy import shapes as s
 from hexgate.policy.faults import Faults
-from hexgate.policy.rule_format import AGENT_RULE, CONSTRAINT, RULE, SKILL_RULE, TOOL_RULE
+from hexgate.policy.rule_format import AGENT_RULE, CONSTRAINT, RULE, SKILL_RULE, TOOL_RULE, check_tool_name
 from hexgate.policy.tree import Forbid
 
 
 def _forbid(fields: s.Fields, faults: Faults) -> Forbid:
-    return Forbid(fields.key("tools"), fields["tools"], fields.get("when"), fields.get("reason"))
+    for node in fields["tools"]:
+        check_tool_name(node.text, node.span, faults)
+    tools = tuple(node.text for node in fields["tools"])
+    return Forbid(fields.key("tools"), tools, fields.get("when"), fields.get("reason"))
 
 
 _FORBID = s.Record(
     "a forbid rule",
     {
         "tools": (
-            s.ListOf(s.Text("a tool's name or a glob"), empty=False),
+            s.ListOf(s.Text("a tool's name or a glob", located=True), empty=False),
             "List the tools, by name or glob.",
         ),
         "when": (CONSTRAINT, "Forbids unless this is false. With none, it always forbids."),

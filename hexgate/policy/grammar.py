@@ -34,6 +34,7 @@ _TOKEN = re.compile(
     | \Z""",
     re.ASCII,
 )
+_JSON = json.JSONDecoder()
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=", "in")
 _KEYWORDS = ("and", "or", "not", "in")
 _WORDS = {"true": True, "false": False, "null": None}
@@ -115,10 +116,13 @@ class _Parser:
         return self.joined("and", self.term, depth)
 
     def joined(self, op: str, part: Callable[[int], x.Condition], depth: int) -> x.Condition:
-        start, parts = self.token.start(), [part(depth)]
+        start, first = self.token.start(), part(depth)
+        if self.text != op:
+            return first
+        parts = [first]
         while self.accept(op):
             parts.append(part(depth))
-        return x.Junction((start, self.end), op, tuple(parts)) if parts[1:] else parts[0]
+        return x.Junction((start, self.end), op, tuple(parts))
 
     def term(self, depth: int) -> x.Condition:
         start = self.token.start()
@@ -209,7 +213,7 @@ class _Parser:
 
 def _scalar(token: re.Match[str]) -> Any:
     try:
-        value = json.loads(token[0])
+        value, _ = _JSON.raw_decode(token[0])
         if isinstance(value, str):
             value.encode()
         elif not math.isfinite(value):

@@ -8,7 +8,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from hexgate.policy.faults import Faults, Span, quoted, suggest
-from hexgate.policy.rule_format import build_rule
+from hexgate.policy.rule_format import build_rule, check_tool_name
 from hexgate.policy.shapes import Fields, Named
 from hexgate.policy.tree import ADMISSION, AGENT_KEYS, SKILL_KEYS, Constraint, Policy, Role, Rule, is_reserved
 
@@ -47,18 +47,23 @@ def resolve(
 ) -> Policy:
     """The roles of a policy. Each value of `written` is a role's `Fields`, or None for an empty role."""
     entries = {entry.name: entry for entry in written}
+    if "" in entries:
+        faults.error(
+            "bad-name", "a role needs a name", entries[""].span, "`default` serves callers with no role"
+        )
     parents = {name: _parents(entry.value, entries, faults) for name, entry in entries.items()}
     bodies: dict[str, _Body] = {}
     total = 0
     for name in _parents_first(parents, entries, faults):
         body = bodies[name] = _Body(constraints={each.text: each for each in shared})
-        for parent in filter(bodies.__contains__, parents[name]):
-            total += bodies[parent].size()
-            if total > MAX_RESOLVED_ENTRIES:
-                message = f"inheritance copies more than {MAX_RESOLVED_ENTRIES:,} rules"
-                faults.error("too-large", message, entries[name].span, "use globs, or fewer roles")
-                faults.raise_errors()
-            body.apply(bodies[parent])
+        inherited = [bodies[parent] for parent in parents[name] if parent in bodies]
+        total += body.size() + sum(parent.size() for parent in inherited)
+        if total > MAX_RESOLVED_ENTRIES:
+            message = f"inheritance copies more than {MAX_RESOLVED_ENTRIES:,} rules"
+            faults.error("too-large", message, entries[name].span, "use globs, or fewer roles")
+            faults.raise_errors()
+        for parent in inherited:
+            body.apply(parent)
         if entries[name].value is not None:
             _apply_own(body, entries[name].value, faults, generated=generated)
     selectable = {
@@ -105,11 +110,8 @@ def _apply_own(body: _Body, fields: Fields, faults: Faults, *, generated: bool) 
         if is_reserved(name) and not generated:
             help = "write it under `admission`, `agents` or `skills`"
             faults.error("reserved-name", f"{quoted(name)} is a reserved key, not a tool", span, help)
-        elif not name or name != name.strip():
-            faults.error(
-                "bad-name", f"no tool can be named {quoted(name)}", span, "remove the spaces around it"
-            )
-        body.tools[name] = build_rule(name, span, tiers, faults)
+        rule = body.tools[name] = build_rule(name, span, tiers, faults)
+        check_tool_name(name, span, faults, restricts=any(tier.mode != "allow" for tier in rule.tiers))
     body.reach |= _reach("agents", AGENT_KEYS, fields, faults) | _reach("skills", SKILL_KEYS, fields, faults)
     body.consts |= {name: value for name, _, value in fields.get("consts", ())}
     body.guards |= {name: (switch["enabled"], span) for name, span, switch in fields.get("guards", ())}

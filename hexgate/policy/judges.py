@@ -70,6 +70,8 @@ def _checked(
     constraints: Sequence[Constraint], role: str | None, tests: Tests, then: Ruling | Judge
 ) -> Judge:
     checks = tuple((tests(each), *_failures(each, role)) for each in constraints)
+    if isinstance(then, Ruling) and not checks:
+        return constant(then)
 
     def judge(call: Call) -> Ruling:
         for test, untrue, unknown in checks:
@@ -170,19 +172,21 @@ def most_permissive(judges: Sequence[Judge]) -> Judge:
 
 
 def strictest(first: Judge, second: Judge) -> Judge:
-    """For a call that two rules govern. It spends the limits of both."""
+    """For a call that two rules govern. It spends the limits of both, and its approver must suit both."""
 
     def judge(call: Call) -> Ruling:
-        one, other = first(call), second(call)
-        if STRICTNESS[other.outcome] > STRICTNESS[one.outcome] or (
-            one.outcome is other.outcome and other.approvers
-        ):
-            one, other = other, one
-        return (
-            replace(one, limits=one.limits + other.limits)
-            if other.limits and one.outcome is not DENY
-            else one
-        )
+        looser, ruling = sorted((second(call), first(call)), key=lambda each: STRICTNESS[each.outcome])
+        if ruling.outcome is DENY:
+            return ruling
+        ruling = replace(ruling, limits=ruling.limits + looser.limits)
+        if looser.outcome is ALLOW:
+            return ruling
+        approvers = ruling.approvers or looser.approvers
+        if looser.approvers:
+            approvers = tuple(each for each in approvers if each in looser.approvers)
+            if not approvers:
+                return Ruling(DENY, "its two rules share no approver", ruling.role, ruling.file, ruling.line)
+        return replace(ruling, approvers=approvers, expires_in=min(ruling.expires_in, looser.expires_in))
 
     return judge
 

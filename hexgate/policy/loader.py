@@ -6,9 +6,10 @@ import hashlib
 import os
 from collections.abc import Sequence
 from pathlib import Path, PurePath
+from typing import NoReturn
 
 from hexgate.policy import file_format
-from hexgate.policy.document import Mapping, parse_document, read_source
+from hexgate.policy.document import MAX_BYTES, Mapping, parse_document, read_source
 from hexgate.policy.faults import Fault, Faults, PolicyError, Source, Span, quoted
 from hexgate.policy.inheritance import resolve
 from hexgate.policy.policy_set import PolicySet
@@ -25,15 +26,24 @@ def load_policy_set(path: str | os.PathLike[str]) -> PolicySet:
     Raises `PolicyError`, which lists every fault.
     """
     path = Path(path)
-    if not path.is_dir():
+    if not os.path.isdir(path):
         return compile_sources([read_source(path)])
-    files = role_files(path)
+    try:
+        files = role_files(path)
+        size = sum(file.stat().st_size for file in files)
+    except OSError as error:
+        _refuse(error.filename, "unreadable", f"cannot read this: {error.strerror}", "check the path")
     if not 0 < len(files) <= MAX_ROLE_FILES:
         message = f"this folder has {len(files)} role files, and needs from 1 to {MAX_ROLE_FILES}"
-        raise PolicyError(
-            [Fault("no-roles", message, Span(Source(str(path))), "add one, such as `viewer.yaml`")]
-        )
+        _refuse(path, "no-roles", message, "add one, such as `viewer.yaml`")
+    if size > MAX_BYTES:
+        message = f"these role files come to more than {MAX_BYTES >> 20} MiB"
+        _refuse(path, "too-large", message, "use globs and `inherits`")
     return compile_sources([read_source(file) for file in files], role_per_file=True)
+
+
+def _refuse(path: Path, code: str, message: str, help: str) -> NoReturn:
+    raise PolicyError([Fault(code, message, Span(Source(str(path))), help)]) from None
 
 
 def parse_policy_set(text: str, name: str = "<policy>") -> PolicySet:
@@ -56,7 +66,7 @@ def compile_sources(sources: Sequence[Source], *, role_per_file: bool = False) -
     for source in sources:
         if role_per_file:
             digest.update(f"\0{PurePath(source.name).stem}\0".encode(errors="replace"))
-        digest.update(source.text.replace("\r\n", "\n").encode())
+        digest.update(source.text.replace("\r\n", "\n").encode(errors="replace"))
     return PolicySet(tree, sources, digest.hexdigest(), faults)
 
 

@@ -12,10 +12,12 @@ from hexgate.policy.patterns import compile_pattern, glob_segment
 from hexgate.policy.values import MISSING, Truth
 
 _DRIVE = re.compile(r"[A-Za-z]:")
+# Other schemes, such as `file` and `javascript`, can name a host and never go to it.
 _URL = re.compile(
-    r"[A-Za-z][A-Za-z0-9+.-]*://(?:[A-Za-z0-9._~%!$&'()*+,=:-]*+@)?"
+    r"(?ai:https?|wss?|ftps?|sftp|ssh|git)://(?:[A-Za-z0-9._~%!$&'()*+,=:-]*+@)?"
     r"(?P<host>[A-Za-z0-9_.-]++|\[[0-9A-Fa-f:.]++\])(?::[0-9]*+)?(?:[/?#]|\Z)"
 )
+_UNUSABLE = re.compile(r"^~|^(?i:file):|://|[\0\ud800-\udfff]")
 _NUMERIC_LABEL = re.compile(r"[0-9]+|0x[0-9a-f]*")
 
 
@@ -26,10 +28,10 @@ class Location(NamedTuple):
 
 def locate(path: Any) -> Location | None:
     """`path` with `.` and `..` resolved, or None if it is unusable or climbs out of where it starts."""
-    if not isinstance(path, str) or "\0" in path or not (text := path.strip()) or text[0] == "~":
+    if not isinstance(path, str) or not (text := path.strip()) or _UNUSABLE.search(text):
         return None
-    # A backslash separates on Windows and not elsewhere, so the two would undo different segments.
-    if "://" in text or ("\\" in text and ".." in text.replace("\\", "/").split("/")):
+    # Only some readers trim a path or split it at a backslash, so `..` would undo different segments.
+    if (text != path or "\\" in text) and ".." in text.replace("\\", "/").split("/"):
         return None
     text = text.replace("\\", "/")
     drive = _DRIVE.match(text) is not None
@@ -48,6 +50,9 @@ def locate(path: Any) -> Location | None:
 def within(path: Any, root: Any) -> Truth:
     inner, outer = locate(path), locate(root)
     if inner is None or outer is None or inner.absolute != outer.absolute:
+        return None
+    # Off Windows, `\srv\a` and ` /srv/a` are names in the working folder.
+    if path != path.strip() or ("\\" in path and not _DRIVE.match(path)):
         return None
     return inner.segments[: len(outer.segments)] == outer.segments
 
@@ -68,6 +73,11 @@ def host(url: Any) -> Any:
     except ValueError:
         return MISSING
     return name if all(labels) else MISSING
+
+
+def is_host(name: str) -> bool:
+    """Whether `host` can give `name`."""
+    return bool(host(f"http://[{name}]" if ":" in name else f"http://{name}") == name)
 
 
 def scope_test(allowed: tuple[str, ...], denied: tuple[str, ...]) -> Callable[[Any], Truth]:
@@ -93,7 +103,9 @@ def scope_test(allowed: tuple[str, ...], denied: tuple[str, ...]) -> Callable[[A
 def _pattern(text: str) -> Location:
     location = locate(text)
     if location is None or ".." in text.split("/"):
-        raise ValueError(f"`{text[:80]}` is not a path pattern: it may not use `..` or start with `~`")
+        raise ValueError(
+            f"`{text[:80]}` is not a path pattern: it may not be a URL, use `..` or start with `~`"
+        )
     return location
 
 

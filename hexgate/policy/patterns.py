@@ -11,15 +11,26 @@ _OPTIONS.log_errors = False
 _OPTIONS.never_capture = True
 _WILDCARD = re.compile(r"[*?]")
 _GLOB_PART = re.compile(r"(?s)\[(!?)(\]?[^\]]*)\]|.")
+_MEMBER = re.compile(r"(?s).-.|.")
 
 
-def compile_pattern(pattern: str) -> Callable[[str], bool]:
-    """A test for whether `pattern` occurs in a text. Raises `ValueError` if RE2 cannot use it."""
+def compile_pattern(pattern: str) -> Callable[[str], bool | None]:
+    """A test for whether `pattern` occurs in a text, which is unknown if the text is not Unicode.
+
+    Raises `ValueError` if RE2 cannot use the pattern.
+    """
     try:
         search = re2.compile(pattern.encode(), _OPTIONS).search
     except re2.error as error:
         raise ValueError(error.args[0].decode(errors="replace")) from None
-    return lambda text: search(text.encode()) is not None
+
+    def test(text: str) -> bool | None:
+        try:
+            return search(text.encode()) is not None
+        except UnicodeEncodeError:
+            return None
+
+    return test
 
 
 def glob_segment(glob: str) -> str:
@@ -27,7 +38,7 @@ def glob_segment(glob: str) -> str:
     parts = []
     for part in _GLOB_PART.finditer(glob):
         if part[2]:
-            members = "".join(each if each == "-" else _literal(each) for each in part[2])
+            members = "".join("-".join(map(_literal, each[::2])) for each in _MEMBER.findall(part[2]))
             parts.append(f"[^/{members}]" if part[1] else f"[{members}]")
         else:
             parts.append({"*": "[^/]*", "?": "[^/]"}.get(part[0]) or "".join(map(_literal, part[0])))

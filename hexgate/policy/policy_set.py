@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
+from functools import partial, reduce
 
 from hexgate.policy import judges
-from hexgate.policy.compiler import Compiler, Test
+from hexgate.policy.compiler import Compiler, Lists, Test
 from hexgate.policy.expressions import ExpressionError
 from hexgate.policy.facts import FACTS
 from hexgate.policy.faults import Fault, Faults, Source, quoted
@@ -31,6 +31,7 @@ logger = logging.getLogger("hexgate")
 
 MAX_JUDGED_ROLES = 32
 MAX_TOOL_NAME = 256
+MAX_COMPILED_CHARACTERS = 8_000_000
 _MAX_PLANS = 20_000
 _new = tuple.__new__
 
@@ -67,6 +68,8 @@ class PolicySet:
         self.hash = digest
         self._plans: dict[tuple[tuple[str, ...], str, str | None], Plan] = {}
         self._tests: dict[tuple[str | None, Constraint], Test] = {}
+        self._lists: Lists = {}
+        self._compiled = 0
         self._globs = {name: GlobIndex(filter(is_glob, role.rules)) for name, role in tree.roles.items()}
         self._forbids: dict[str, list[Forbid]] = {}
         for forbid in tree.forbids:
@@ -105,10 +108,7 @@ class PolicySet:
             return plan
         if len(tool) > MAX_TOOL_NAME or len(route or "") > MAX_TOOL_NAME:
             return _LONG_NAME
-        if not route:
-            plan = self._make_plan(roles, tool, free=route == FREE)
-        else:
-            plan = _both(self._make_plan(roles, route, free=False), self._make_plan(roles, tool, free=True))
+        plan = self._make_plan(roles, tool, route)
         if len(self._plans) >= _MAX_PLANS:
             self._plans.clear()
         self._plans[roles, tool, route] = plan
@@ -118,7 +118,7 @@ class PolicySet:
         """Each name that the caller is judged under, with the role whose rules it gets."""
         defined = self.tree.roles
         names: Sequence[str | None] = roles[:MAX_JUDGED_ROLES] or [None]
-        found = ((name, defined.get(name or "") or defined.get(DEFAULT_ROLE)) for name in names)
+        found = ((name, defined.get(name or DEFAULT_ROLE) or defined.get(DEFAULT_ROLE)) for name in names)
         return [(name, role) for name, role in found if role is not None]
 
     def rule_for(self, role: Role, tool: str) -> Rule | None:
@@ -139,7 +139,9 @@ class PolicySet:
 
     def compiler(self, role: Role | None) -> Compiler:
         """Compiles under the role's constants, or with none as for `forbid`."""
-        return Compiler(role.consts if role else {}, usage_required=self.tree.usage_required)
+        return Compiler(
+            role.consts if role else {}, usage_required=self.tree.usage_required, lists=self._lists
+        )
 
     def test(self, role: Role | None, constraint: Constraint) -> Test:
         """The closure that `constraint` was compiled to for this role."""
@@ -149,60 +151,64 @@ class PolicySet:
         for forbid in self.tree.forbids:
             if forbid.when:
                 self._compile_constraint(None, forbid.when, faults)
-        finished: set[Rule] = set()
+        per_role: dict[Rule, list[Constraint]] = {}
         for role in self.tree.roles.values():
-            for constraint in role.constraints:
-                self._compile_constraint(role, constraint, faults)
-            for rule in (*role.rules.values(), role.default):
-                if rule is None or rule in finished:
+            pending = list(role.constraints)
+            for rule in filter(None, (*role.rules.values(), role.default)):
+                if rule in per_role:
+                    pending += per_role[rule]
                     continue
-                shared = [
-                    self._compile_constraint(role, each, faults)
-                    for tier in rule.tiers
-                    for each in tier.constraints
-                ]
-                if all(shared):
-                    finished.add(rule)
-                if redact := {path for tier in rule.tiers for path in tier.redact}:
-                    self._redacted.setdefault("*" if rule is role.default else rule.name, set()).update(
-                        redact
-                    )
+                constraints = [each for tier in rule.tiers for each in tier.constraints]
+                per_role[rule] = [each for each in constraints if each.reads_constants]
+                pending += constraints
+                if redact := [path for tier in rule.tiers for path in tier.redact]:
+                    name = "*" if rule is role.default else rule.name
+                    self._redacted.setdefault(name, set()).update(redact)
+            for constraint in pending:
+                self._compile_constraint(role, constraint, faults)
 
-    def _compile_constraint(self, role: Role | None, constraint: Constraint, faults: Faults) -> bool:
-        """Returns whether the closure serves every role, as it does when it reads no constant."""
+    def _compile_constraint(self, role: Role | None, constraint: Constraint, faults: Faults) -> None:
+        """One closure serves every role, unless the constraint reads a constant."""
         owner = role.name if role and constraint.reads_constants else None
-        if (owner, constraint) not in self._tests:
-            try:
-                self._tests[owner, constraint] = self.compiler(role).test(constraint.condition)
-            except ExpressionError as error:
-                message = f"{error.message} for role {quoted(owner)}" if owner else error.message
-                faults.error(error.code, message, constraint.node.within(*error.at), error.help)
-        return owner is None
+        if (owner, constraint) in self._tests:
+            return
+        self._compiled += len(constraint.text)
+        if self._compiled > MAX_COMPILED_CHARACTERS:
+            message = f"the roles' expressions come to more than {MAX_COMPILED_CHARACTERS:,} characters"
+            faults.error("too-large", message, constraint.span, "use globs, or fewer roles")
+            faults.raise_errors()
+        try:
+            self._tests[owner, constraint] = self.compiler(role).test(constraint.condition)
+        except ExpressionError as error:
+            message = f"{error.message} for role {quoted(owner)}" if owner else error.message
+            faults.error(error.code, message, constraint.node.within(*error.at), error.help)
 
-    def _make_plan(self, roles: tuple[str, ...], tool: str, *, free: bool) -> Plan:
+    def _governing(self, role: Role, tool: str, route: str | None) -> list[Rule]:
+        """The rules that must all let the call through for this role. Empty if it has none to ask."""
+        named = role.rules.get(tool)
+        asked = named if route == FREE else self.rule_for(role, route or tool)
+        return [asked, named] if asked and named and route else [asked] if asked else []
+
+    def _make_plan(self, roles: tuple[str, ...], tool: str, route: str | None) -> Plan:
         candidates = [
-            (name, role, role.rules.get(tool) if free else self.rule_for(role, tool))
-            for name, role in self.judged_roles(roles)
+            (name, role, self._governing(role, tool, route)) for name, role in self.judged_roles(roles)
         ]
-        forbids = self.forbids_for(tool)
-        unruled = free and (not candidates or any(rule is None for _, _, rule in candidates))
+        names = (route, tool) if route else (tool,)
+        forbids = list(dict.fromkeys(forbid for name in names for forbid in self.forbids_for(name)))
+        unruled = route == FREE and not (candidates and all(rules for _, _, rules in candidates))
         if unruled and not forbids:
             return _UNRULED
-        ruled = [] if unruled else [(name, role, rule) for name, role, rule in candidates if rule]
-        granting = [each for each in ruled if any(tier.mode is not Outcome.DENY for tier in each[2].tiers)]
-        deciding = granting or ruled[:1]
-        answers = [
-            judges.rule_judge(rule, role.constraints, name, partial(self.test, role))
-            for name, role, rule in deciding
-        ]
+        ruled = [] if unruled else [(name, role, rules) for name, role, rules in candidates if rules]
+        granting = [(name, role, rules) for name, role, rules in ruled if all(map(_can_grant, rules))]
+        answers = [self._role_judge(*each) for each in granting or ruled[:1]]
         if not answers:
             answers = [_UNRULED.judge if unruled else judges.constant(_no_rule(roles, candidates))]
-        tiers = [tier for _, _, rule in granting for tier in rule.tiers]
+        tiers = [tier for _, _, rules in granting for rule in rules for tier in rule.tiers]
         constraints = [each for tier in tiers for each in tier.constraints]
         constraints += [each for _, role, _ in granting for each in role.constraints]
         constraints += [forbid.when for forbid in forbids if forbid.when]
         # What one role's rule masks is masked for all: a refused caller sends the same secret.
-        masked = (tool, *self._redacted_globs.fitting(tool))
+        masked = [each for name in names for each in (name, *self._redacted_globs.fitting(name))]
         return Plan(
             judges.forbidding(forbids, partial(self.test, None), judges.most_permissive(answers)),
             possible=(unruled or bool(granting)) and all(forbid.when for forbid in forbids),
@@ -211,6 +217,16 @@ class PolicySet:
             bars=tuple({tier.trust for tier in tiers if tier.trust}),
             redact=frozenset(path for name in masked for path in self._redacted.get(name, ())),
         )
+
+    def _role_judge(self, name: str | None, role: Role, rules: list[Rule]) -> judges.Judge:
+        tests = partial(self.test, role)
+        return reduce(
+            judges.strictest, (judges.rule_judge(rule, role.constraints, name, tests) for rule in rules)
+        )
+
+
+def _can_grant(rule: Rule) -> bool:
+    return any(tier.mode is not Outcome.DENY for tier in rule.tiers)
 
 
 def _fitting(index: GlobIndex, tool: str) -> list[str]:
@@ -223,7 +239,8 @@ def _precedence(rule: Rule) -> tuple[object, ...]:
 
 
 def _facts(constraints: Iterable[Constraint]) -> frozenset[str]:
-    return frozenset(path for each in constraints for path in each.reads if path.partition(".")[0] in FACTS)
+    paths = {path for each in constraints for path in each.reads}
+    return frozenset(path for path in paths if path.partition(".")[0] in FACTS)
 
 
 def _no_rule(roles: tuple[str, ...], candidates: Sequence[tuple[str | None, Role, object]]) -> Ruling:
@@ -234,17 +251,3 @@ def _no_rule(roles: tuple[str, ...], candidates: Sequence[tuple[str | None, Role
         who += f", of which only the first {MAX_JUDGED_ROLES} are judged"
     name, role, _ = candidates[0] if candidates else (None, None, None)
     return judges.denial(f"no rule allows it for {who}", name, role.span if role else None)
-
-
-def _both(keyed: Plan, named: Plan) -> Plan:
-    if not named.ruled:
-        return keyed
-    return replace(
-        keyed,
-        judge=judges.strictest(keyed.judge, named.judge),
-        possible=keyed.possible and named.possible,
-        facts=keyed.facts | named.facts,
-        limits=keyed.limits + named.limits,
-        bars=keyed.bars + named.bars,
-        redact=keyed.redact | named.redact,
-    )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from dataclasses import replace
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
@@ -11,17 +10,21 @@ from typing import Any
 from hexgate.policy import expressions as x
 from hexgate.policy import shapes as s
 from hexgate.policy.document import Scalar
-from hexgate.policy.faults import Faults, Span
+from hexgate.policy.faults import Faults, Span, quoted
 from hexgate.policy.grammar import parse_condition
-from hexgate.policy.tree import AGENT_KEYS, SKILL_KEYS, Constraint, Rule, Tier, TrustBar
+from hexgate.policy.tree import AGENT_KEYS, SKILL_KEYS, Constraint, Rule, Tier, TrustBar, is_reserved
 from hexgate.runtime import Outcome
 from hexgate.runtime.decision import DEFAULT_APPROVAL_SECONDS, Limit
+
+MAX_PATH_ARGUMENTS = 32
 
 _PATH_ARGUMENTS = dict.fromkeys(("read_file", "write_file", "edit_file"), "file_path") | dict.fromkeys(
     ("glob", "grep"), "path"
 )
 _DOTTED = re.compile(r"[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*")
+_NOT_A_NAME = re.compile(r"[,|^$\[\]]")
 _QUOTED_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+_MAX_DOUBTS = 5
 
 _Doubt = tuple[str, str, x.Range, str]
 
@@ -46,7 +49,7 @@ def _parsed(text: str) -> tuple[x.Condition, frozenset[str], tuple[_Doubt, ...]]
                 ):
                     message = 'a quoted bound orders text, where "10000" is less than "500"'
                     doubts.append(("quoted-bound", message, side.at, "remove the quotes to compare numbers"))
-    return condition, frozenset(reads), tuple(doubts)
+    return condition, frozenset(reads), tuple(doubts[:_MAX_DOUBTS])
 
 
 def _constraint(node: Scalar, faults: Faults) -> Any:
@@ -138,13 +141,26 @@ AGENT_RULE = _rule_shape(via=_via(AGENT_KEYS))
 SKILL_RULE = _rule_shape(via=_via(SKILL_KEYS))
 
 
+def check_tool_name(name: str, span: Span, faults: Faults, *, restricts: bool = True) -> None:
+    """A restriction under a list of names, or a regular expression, would restrict nothing."""
+    if not name or name != name.strip():
+        help = "remove the spaces around it"
+    elif restricts and _NOT_A_NAME.search(name) and not is_reserved(name):
+        help = "give each tool by itself; the only wildcards are `*` and `?`"
+    else:
+        return
+    faults.error("bad-name", f"no tool can be named {quoted(name)}", span, help)
+
+
 def build_rule(name: str, span: Span, written: tuple[s.Fields, ...], faults: Faults) -> Rule:
     """The rule called `name`, from what one of the rule shapes read."""
-    tiers = tuple(_tier(name, fields, faults, last=fields is written[-1]) for fields in written)
-    return Rule(name, span, (replace(tiers[0], span=span),) if len(tiers) == 1 else tiers)
+    if len(written) == 1:
+        return Rule(name, span, (_tier(name, span, written[0], faults, last=True),))
+    tiers = (_tier(name, each.node.span, each, faults, last=each is written[-1]) for each in written)
+    return Rule(name, span, tuple(tiers))
 
 
-def _tier(name: str, fields: s.Fields, faults: Faults, *, last: bool) -> Tier:
+def _tier(name: str, span: Span, fields: s.Fields, faults: Faults, *, last: bool) -> Tier:
     mode = fields.get("mode", Outcome.DENY)
     if "mode" in fields or not fields.written("mode"):
         _refuse_idle_keys(mode, fields, faults, last=last)
@@ -153,7 +169,7 @@ def _tier(name: str, fields: s.Fields, faults: Faults, *, last: bool) -> Tier:
         constraints += _file_scope(name, fields, faults)
     return Tier(
         mode,
-        fields.node.span,
+        span,
         constraints,
         tuple(limit._replace(rule=name) for limit in fields.get("limits", ())),
         fields.get("approvers", ()),
@@ -188,6 +204,10 @@ def _file_scope(tool: str, rule: s.Fields, faults: Faults) -> tuple[Constraint, 
         faults.warn("no-path-argument", message, key.span, "name it, as in `arg: path`")
         never = x.InScope(at, x.Literal(at, None), allowed, denied)
         return (Constraint("file_scope, with no `arg`", never, key, frozenset()),)
+    if len(arguments) > MAX_PATH_ARGUMENTS:
+        message = f"this names more than {MAX_PATH_ARGUMENTS} arguments"
+        faults.error("too-large", message, scope.key("arg"), "name only those that hold a path")
+        return ()
     wording = "".join(
         f", {word} {list(paths)}" for word, paths in (("in", allowed), ("not in", denied)) if paths
     )

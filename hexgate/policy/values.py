@@ -21,6 +21,7 @@ _KINDS: dict[type, str] = {
     dict: "mapping",
     Mapping: "mapping",
 }
+_NESTED = ("list", "mapping")
 
 
 def kind(value: object) -> str | None:
@@ -58,6 +59,10 @@ def equal(left: Any, right: Any) -> Truth:
     return bool(left == right)
 
 
+def unequal(left: Any, right: Any) -> Truth:
+    return negate(equal(left, right))
+
+
 def ordered(op: Callable[[Any, Any], bool], left: Any, right: Any) -> Truth:
     shared = kind(left)
     return op(left, right) if shared in ("number", "string") and shared == kind(right) else None
@@ -70,27 +75,30 @@ def member(value: Any, items: Any) -> Truth:
     return settle((equal(value, item) for item in items), True)
 
 
-def member_of(items: list[Any]) -> Callable[[Any], Truth]:
-    """`value in items`, for a list that the policy's author wrote and so may mix types on purpose.
+class Members:
+    """A list that the policy's author wrote, and so may mix types on purpose.
 
     A value is compared with the items of its own type, and is unknown if there are none. Null is the
     exception: a list that holds nothing else asks only whether the value is null.
     """
-    groups: dict[str | None, list[Any]] = {}
-    for item in items:
-        groups.setdefault(kind(item), []).append(item)
-    sets = {name: frozenset(group) for name, group in groups.items() if name not in ("list", "mapping")}
-    otherwise = False if groups.keys() <= {"null"} else None
 
-    def test(value: Any) -> Truth:
+    __slots__ = ("groups", "items", "strings")
+
+    def __init__(self, items: list[Any]) -> None:
+        self.items = items
+        groups: dict[str | None, list[Any]] = {}
+        for item in items:
+            groups.setdefault(kind(item), []).append(item)
+        self.groups = {name: each if name in _NESTED else frozenset(each) for name, each in groups.items()}
+        self.strings = self.groups.get("string", ())
+
+    def has(self, value: Any) -> Truth:
         name = kind(value)
-        if name in sets:
-            return value in sets[name]
-        if name in groups:
-            return member(value, groups[name])
-        return None if name is None else otherwise
-
-    return test
+        if name is None:
+            return None
+        if name not in self.groups:
+            return False if self.groups.keys() <= {"null"} else None
+        return member(value, self.groups[name]) if name in _NESTED else value in self.groups[name]
 
 
 def count(value: Any) -> Any:

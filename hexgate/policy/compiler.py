@@ -19,8 +19,9 @@ from hexgate.runtime import Call
 # Each takes the call, the role being judged, and the element of the innermost quantifier.
 Test = Callable[[Call, str | None, Any], Truth]
 Read = Callable[[Call, str | None, Any], Any]
-# Lists that are already indexed, by `id`. Each entry holds its list, so that the id stays taken.
-Lists = dict[int, values.Members]
+# Lists that are already indexed, by `id` and whether they were checked as hosts. Each entry holds its
+# list, so that the id stays taken.
+Lists = dict[tuple[int, bool], values.Members]
 
 _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "<": operator.lt,
@@ -166,10 +167,11 @@ class Compiler:
             found = _applied_to_both(values.member, read, self.read(right))
             return found if wanted else _negated(found)
         items = right.value
-        _require_hosts(node.left, items, right.at)
-        if id(items) not in self._lists:
-            self._lists[id(items)] = values.Members(items)
-        return _among(self._lists[id(items)], _argument(node.left), read, wanted=wanted)
+        key = (id(items), isinstance(node.left, x.Derived) and node.left.function == "host")
+        if key not in self._lists:
+            _require_hosts(node.left, items, right.at)
+            self._lists[key] = values.Members(items)
+        return _among(self._lists[key], _argument(node.left), read, wanted=wanted)
 
     def _text_test(self, node: x.TextTest) -> Test:
         for side in (node.subject, node.argument):

@@ -264,6 +264,8 @@ def _syntax_help(span: Span) -> str:
     line = "".join(span.source.lines[span.line - 1 : span.line])
     if "\t" in line:
         return "indent with spaces, not tabs"
+    if "\xa0" in line:
+        return "this line has a no-break space; type a plain one"
     if line.lstrip().startswith("*"):
         return 'quote a name that starts with `*`, as in "*_logs"'
     return "check the indentation, and put 'single quotes' around text that holds `[`, `,`, `:` or `#`"

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import difflib
+import heapq
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import Literal, NamedTuple
 
 from hexgate.runtime import HexgateError
@@ -100,8 +102,11 @@ def in_file_order(faults: Iterable[Fault]) -> list[Fault]:
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """Help for a name that is not among `known`."""
-    names = list(known)
-    if close := difflib.get_close_matches(name[:100].lower(), names[:1000], n=1):
+    names, name = list(islice(known, 1000)), name[:100].lower()
+    # difflib is slow, so it sees only the names that share the most pairs of letters.
+    pairs = {name[at : at + 2] for at in range(len(name) - 1)}
+    likely = heapq.nlargest(20, names, key=lambda each: sum(map(each.__contains__, pairs)))
+    if close := difflib.get_close_matches(name, likely, n=1):
         return f"the closest name is `{close[0]}`"
     if not names:
         return "none is defined, so define it or remove this"

@@ -51,6 +51,7 @@ _SYNTAX_HELP = {
     "'": 'strings take "double quotes"',
     "\u201c": 'strings take straight "double quotes"',
     '"': 'close the string with "',
+    "\xa0": "this is a no-break space; type a plain one",
     "&": "write `and`",
     "|": "write `or`",
     "!": "write `not` or `!=`",

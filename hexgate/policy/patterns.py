@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
+from itertools import chain
 
 import re2
 
@@ -36,7 +37,9 @@ def compile_pattern(pattern: str) -> Callable[[str], bool | None]:
 def glob_segment(glob: str) -> str:
     """A regular expression for one path segment that may hold `*`, `?` and `[...]`."""
     parts = []
-    for part in _GLOB_PART.finditer(glob):
+    # No class starts after the last `]`, and looking for the end of one there takes quadratic time.
+    end = glob.rfind("]") + 1
+    for part in chain.from_iterable(map(_GLOB_PART.finditer, (glob[:end], *glob[end:]))):
         if part[2]:
             members = "".join("-".join(map(_literal, each[::2])) for each in _MEMBER.findall(part[2]))
             parts.append(f"[^/{members}]" if part[1] else f"[{members}]")

@@ -1,0 +1,174 @@
+import posixpath
+import random
+from urllib.parse import urlsplit
+
+import httpx
+import pytest
+
+from hexgate import PolicyEnforcer
+from tests.policy.asking import allowing, codes, decide, load, truth
+
+
+def scoped(**scope):
+    return {"tools": {"t": {"mode": "allow", "file_scope": {"arg": "p", **scope}}}}
+
+
+def passes(path, **scope):
+    return decide(scoped(**scope), args={"p": path}).allowed
+
+
+@pytest.mark.parametrize(
+    "path", ["docs/a", "docs/a/b", "./docs//a", "docs/x/../a", "docs\\a", "docs/.hidden"]
+)
+def test_an_allowed_folder_admits_all_below_it(path):
+    assert passes(path, allowed_paths=["docs/**"])
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        *("/etc/docs/a", "/docs/a", "x/docs/a", "../../docs/a", "docs/..", "docs/../a", "docs/a/../../b"),
+        *(
+            "docs",
+            "docs-old/a",
+            ".docs/a",
+            "DOCS/a",
+            "docs\\..\\a",
+            "docs/a\\b/../../c",
+            "C:docs/a",
+            "~/docs/a",
+        ),
+        *("docs/a\0", " docs/../docs/a", "docs/.. ", "docs/\ud800", "", " ", None, 1, ["docs/a"], b"docs/a"),
+    ],
+    ids=ascii,
+)
+def test_an_allowed_folder_admits_nothing_else(path):
+    assert not passes(path, allowed_paths=["docs/**"])
+
+
+@pytest.mark.parametrize(
+    ("pattern", "path"),
+    [
+        *((pattern, path) for pattern in (".env", "*.env", "**/.env") for path in (".env", "/app/.env")),
+        *(
+            (".env", path)
+            for path in ("./.env", ".env/", ".env/.", "a/../.env", " .env\n", "a\\.env", "a\n/.env")
+        ),
+        (".git/**", ".git/config"),
+        (".git", "vendor/.git/hooks/pre-commit"),
+        ("secrets/**", "secrets/a/b"),
+        ("secrets/**", "secrets"),
+        *(("/etc/**", path) for path in ("/etc/passwd", "//etc/passwd", "/../etc/passwd", "/tmp/../etc/x")),
+        *(
+            ("/etc/**", path)
+            for path in ("../etc/passwd", "file:/etc/passwd", "file:///etc/passwd", "~/../x")
+        ),
+        ("key[0-9]", "key7"),
+        ("key[!-z]", "keya"),
+    ],
+)
+def test_a_denied_pattern_denies_each_spelling(pattern, path):
+    assert not passes(path, denied_paths=[pattern])
+    assert passes("src/main.py", denied_paths=[pattern])
+
+
+def test_a_star_stays_in_its_segment_and_other_characters_are_literal():
+    assert passes("a.md", allowed_paths=["*.md"])
+    assert not passes("x/a.md", allowed_paths=["*.md"])
+    assert not passes("axmd", allowed_paths=["*.md"])
+    assert not passes("a", allowed_paths=["a|b", "(a)", "a+"])
+
+
+def test_denied_beats_allowed_and_every_named_argument_is_checked():
+    policy = scoped(arg=["src", "to.path"], allowed_paths=["docs/**"], denied_paths=["*.pem"])
+    assert decide(policy, args={"src": "docs/a", "to": {"path": "docs/b"}})
+    assert not decide(policy, args={"src": "docs/a", "to": {"path": "docs/b.pem"}})
+    assert not decide(policy, args={"src": "docs/a"})
+
+
+def test_a_scope_with_no_known_argument_warns_and_denies():
+    policy = {"tools": {"t": {"mode": "allow", "file_scope": {"allowed_paths": ["**"]}}}}
+    assert [warning.code for warning in load(policy).warnings] == ["no-path-argument"]
+    assert not decide(policy, args={"path": "a", "file_path": "a"})
+
+
+@pytest.mark.parametrize("pattern", ["", "../a", "~/.ssh", "[z-a]", "s3://bucket/*"])
+def test_a_pattern_that_cannot_be_used_does_not_load(pattern):
+    assert codes(scoped(denied_paths=[pattern])) == ["bad-pattern" if pattern else "wrong-type"]
+
+
+@pytest.mark.parametrize(
+    ("path", "expected"),
+    [
+        *((path, True) for path in ("/srv", "/srv/", "/srv/a/../b", "/srv/..a")),
+        *((path, False) for path in ("/srv/../etc/x", "/srv2/a", "/srv/..", "/", "/SRV/a")),
+        *((path, None) for path in ("srv/a", "/srv/..\\etc", "\\srv\\a", "/srv\\a", " /srv/a", "/srv/\0", 1)),
+    ],
+)
+def test_within(path, expected):
+    assert truth('within(args.p, "/srv")', {"p": path}) is expected
+
+
+def test_within_reads_windows_paths_that_have_a_drive():
+    assert truth('within(args.p, "C:/data")', {"p": "C:\\data\\a"}) is True
+    assert truth('within(args.p, "C:/data")', {"p": "D:\\data\\a"}) is False
+
+
+def test_no_path_that_passes_within_leaves_the_folder():
+    pick, enforcer = random.Random(0), PolicyEnforcer(load(allowing('within(args.p, "/srv")')))
+    pieces = ["/", "/", "/srv", "/srv/", "..", "/..", ".", "a", "\\", " ", "\n", "C:", "~"]
+    paths = ["".join(pick.choices(pieces, k=pick.randint(1, 7))) for _ in range(20_000)]
+    passed = [path for path in paths if enforcer.decide("t", {"p": path})]
+    assert len(passed) > 500
+    for path in passed:
+        assert posixpath.normpath(posixpath.join("/work", path)).lstrip("/").split("/")[0] == "srv", path
+
+
+@pytest.mark.parametrize(
+    ("url", "expected"),
+    [
+        *((url, True) for url in ("https://good.test", "HTTP://GOOD.test.:8/a?b", "wss://u:p@good.test/")),
+        ("https://good.test@evil.test/", False),
+        ("https://good.test:1@evil.test/", False),
+        ("https://good.test.evil.test/", False),
+        ("https://evil.test#@good.test", False),
+        ("https://evil.test/https://good.test", False),
+        ("https://evil.test\\@good.test/", None),
+        ("https://a@evil.test@good.test/", None),
+        ("https://good.test%2eevil.test/", None),
+        ("https://good\u3002test/", None),
+        ("https://good.test\n.evil.test/", None),
+        ("file://good.test/etc/passwd", None),
+        ("javascript://good.test/%0aalert(1)", None),
+        *((url, None) for url in ("good.test", "//good.test", " https://good.test", "https:good.test", 1)),
+    ],
+)
+def test_host(url, expected):
+    assert truth('host(args.u) == "good.test"', {"u": url}) is expected
+
+
+@pytest.mark.parametrize(
+    "name", ["3221225985", "0xc0000201", "0300.0.2.1", "192.0.513", "192.0.2.1.", "[::ffff:c000:201]"]
+)
+def test_another_spelling_of_an_address_does_not_pass_a_deny_list(name):
+    policy = allowing('host(args.u) not in ["192.0.2.1", "2001:db8::1"]')
+    assert not decide(policy, args={"u": f"http://{name}/"})
+    assert not decide(policy, args={"u": "http://[2001:DB8:0::1]/"})
+    assert decide(policy, args={"u": "http://192.0.2.2/"})
+
+
+@pytest.mark.parametrize("name", ["Evil.test", "https://evil.test", "evil.test:80", "*.evil.test", "[::1]"])
+def test_a_deny_list_of_hosts_that_could_never_match_does_not_load(name):
+    assert (
+        codes(allowing(f'host(args.u) != "{name}"', f'host(args.u) not in ["{name}"]')) == ["bad-pattern"] * 2
+    )
+
+
+def test_url_parsers_find_the_same_host_in_every_url_that_passes():
+    pick, enforcer = random.Random(0), PolicyEnforcer(load(allowing('host(args.u) == "good.test"')))
+    pieces = ["good.test"] * 4 + ["evil.test", *"@@:/\\#?.;[]% \t", "80", "%40"]
+    urls = {"https://" + "".join(pick.choices(pieces, k=pick.randint(1, 6))) for _ in range(20_000)}
+    passed = [url for url in urls if enforcer.decide("t", {"u": url})]
+    assert len(passed) > 300
+    for url in passed:
+        assert {urlsplit(url).hostname.rstrip("."), httpx.URL(url).host.rstrip(".")} == {"good.test"}, url

@@ -1,0 +1,31 @@
+"""Bans' rows."""
+
+from collections.abc import Sequence
+
+from hexgate.store.contract import Transaction
+
+_IN_FORCE = "SELECT body FROM hexgate_bans WHERE (until IS NULL OR until > ?)"
+
+
+def put(tx: Transaction, subject: str, until: float | None, body: str) -> None:
+    tx.execute(
+        "INSERT INTO hexgate_bans VALUES (?, ?, ?)"
+        " ON CONFLICT (subject) DO UPDATE SET until = excluded.until, body = excluded.body",
+        (subject, until, body),
+    )
+
+
+def remove(tx: Transaction, subject: str) -> None:
+    tx.execute("DELETE FROM hexgate_bans WHERE subject = ?", (subject,))
+
+
+def any_exist(tx: Transaction) -> bool:
+    return tx.execute("SELECT 1 FROM hexgate_bans LIMIT 1").fetchone() is not None
+
+
+def in_force(tx: Transaction, now: float, subjects: Sequence[str] = ()) -> list[str]:
+    """The bodies of the bans on any of `subjects`, or of all bans if none is given."""
+    among = f" AND subject IN ({', '.join('?' * len(subjects))})" if subjects else ""
+    return [
+        body for (body,) in tx.execute(f"{_IN_FORCE}{among} ORDER BY subject", (now, *subjects)).fetchall()
+    ]

@@ -1,0 +1,74 @@
+"""What every store does. The modules beside this one hold the statements, in SQL that both engines read."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Protocol, TypeVar
+
+from hexgate.runtime import HexgateError
+
+T = TypeVar("T")
+
+WAIT_SECONDS = 5.0
+
+
+class StoreError(HexgateError):
+    """The store could not be read or written. The message names the cause and holds no credentials."""
+
+
+class Transaction(Protocol):
+    """`lane` is a small number that no other open transaction on this store has."""
+
+    dialect: str
+    lane: int
+
+    def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> Any:
+        """Run a statement with `?` placeholders, and give its DB-API cursor."""
+
+    def lock(self, name: str) -> None:
+        """Wait until no other transaction holds `name`, and hold it to the end of this one."""
+
+
+Work = Callable[[Transaction], T]
+
+
+class Store(ABC):
+    """Safe to share between threads, event loops and forked processes. It connects when first used.
+
+    Work waits at most `WAIT_SECONDS` for its turn, and every failure of the engine is a `StoreError`.
+    """
+
+    def __init__(self, name: str, workers: int) -> None:
+        self.name = name
+        self._workers = workers
+        self._pool: tuple[int, ThreadPoolExecutor] | None = None
+
+    def write(self, work: Work[T]) -> T:
+        """Run `work` as one transaction: all of it is committed, or none."""
+        return self._run(work, True, time.monotonic() + WAIT_SECONDS)
+
+    def read(self, work: Work[T]) -> T:
+        return self._run(work, False, time.monotonic() + WAIT_SECONDS)
+
+    async def submit(self, work: Work[T], *, write: bool = True) -> T:
+        """`write` or `read`, without ever holding up the event loop on a lock or the network."""
+        if self._pool is None or self._pool[0] != os.getpid():
+            self._pool = (os.getpid(), ThreadPoolExecutor(self._workers, "hexgate-store"))
+        return await asyncio.wrap_future(
+            self._pool[1].submit(self._run, work, write, time.monotonic() + WAIT_SECONDS)
+        )
+
+    @abstractmethod
+    def close(self) -> None:
+        """Drop the connections. The next use opens new ones."""
+
+    @abstractmethod
+    def _run(self, work: Work[T], write: bool, deadline: float) -> T: ...
+
+    def _failure(self, cause: object) -> StoreError:
+        return StoreError(f"the store {self.name} is not usable: {' '.join(str(cause).split())}")

@@ -1,0 +1,45 @@
+"""From a setting to a store."""
+
+import os
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from hexgate.runtime import UsageError
+from hexgate.runtime.home import home_path, make_home
+from hexgate.store.contract import Store, StoreError
+
+FILE_NAME = "hexgate.db"
+_open: WeakValueDictionary[str, Store] = WeakValueDictionary()
+
+
+def open_store(location: str | os.PathLike[str] | None = None, *, create: bool = True) -> Store:
+    """The store at a `postgresql://` URL or in a SQLite file. Those who ask for the same one share it.
+
+    The default is `HEXGATE_STORE`, else a file in `HEXGATE_HOME`. With `create=False` a SQLite file must exist.
+    """
+    text = os.fspath(location or os.environ.get("HEXGATE_STORE") or "")
+    if text.startswith(("postgresql://", "postgres://")):
+        return _open.get(text) or _open.setdefault(text, _postgres(text))
+    text = text.removeprefix("sqlite:///")
+    if "://" in text or "password=" in text or text == ":memory:":
+        raise UsageError("a store is a postgresql:// URL or the path of a SQLite file")
+    path = Path(text).expanduser().absolute() if text else home_path() / FILE_NAME
+    if not create and not path.exists():
+        raise StoreError(
+            f"there is no store at {path}; run an agent first, or set HEXGATE_HOME or HEXGATE_STORE"
+        )
+    if not text:
+        make_home(path.parent)
+    from hexgate.store.sqlite import SqliteStore
+
+    return _open.get(str(path)) or _open.setdefault(str(path), SqliteStore(path))
+
+
+def _postgres(url: str) -> Store:
+    try:
+        from hexgate.store.postgres import PostgresStore
+    except ImportError as error:
+        raise StoreError(
+            'Postgres needs the extra: run `pip install ".[postgres]"` in the checkout'
+        ) from error
+    return PostgresStore(url)

@@ -1,0 +1,106 @@
+"""The audit log's rows. A record's position is its chain's number and its own, packed into one integer."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from hexgate.store.contract import Transaction
+
+_SEQ_BITS = 40
+MAX_SEQ = (1 << _SEQ_BITS) - 1
+_CONTAINS = {"sqlite": " AND instr(line, ?) > 0", "postgres": " AND strpos(line, ?) > 0"}
+
+
+class ChainRow(NamedTuple):
+    number: int
+    name: str
+    sealed: int
+    head: str
+    tag: str
+
+
+class RecordRow(NamedTuple):
+    seq: int
+    line: str
+    tag: str
+
+
+def chains(tx: Transaction) -> list[ChainRow]:
+    rows = tx.execute("SELECT number, name, sealed, head, tag FROM hexgate_chains").fetchall()
+    return sorted(map(ChainRow._make, rows), key=lambda row: row.name)
+
+
+def chain(tx: Transaction, name: str) -> ChainRow | None:
+    row = tx.execute(
+        "SELECT number, name, sealed, head, tag FROM hexgate_chains WHERE name = ?", (name,)
+    ).fetchone()
+    return ChainRow._make(row) if row else None
+
+
+def add_chain(tx: Transaction, row: ChainRow) -> None:
+    tx.execute("INSERT INTO hexgate_chains VALUES (?, ?, ?, ?, ?)", row)
+
+
+def move_head(tx: Transaction, row: ChainRow, record_tag: str) -> bool:
+    """Replace a chain's head by a later one, if the record that it seals is committed."""
+    cursor = tx.execute(
+        "UPDATE hexgate_chains SET sealed = ?, head = ?, tag = ? WHERE number = ? AND sealed < ?"
+        " AND EXISTS (SELECT 1 FROM hexgate_records WHERE position = ? AND tag = ?)",
+        (
+            row.sealed,
+            row.head,
+            row.tag,
+            row.number,
+            row.sealed,
+            row.number << _SEQ_BITS | row.sealed,
+            record_tag,
+        ),
+    )
+    return bool(cursor.rowcount)
+
+
+def add(tx: Transaction, number: int, seq: int, line: str, tag: str) -> None:
+    tx.execute("INSERT INTO hexgate_records VALUES (?, ?, ?)", (number << _SEQ_BITS | seq, line, tag))
+
+
+def last_tag(tx: Transaction, number: int) -> str | None:
+    row = tx.execute(
+        "SELECT tag FROM hexgate_records WHERE position BETWEEN ? AND ? ORDER BY position DESC LIMIT 1",
+        (number << _SEQ_BITS, number << _SEQ_BITS | MAX_SEQ),
+    ).fetchone()
+    return row[0] if row else None
+
+
+def page(
+    tx: Transaction,
+    number: int,
+    first: int = 1,
+    last: int = MAX_SEQ,
+    *,
+    size: int,
+    newest_first: bool = False,
+    containing: Sequence[str] = (),
+) -> list[tuple[int, str, str]]:
+    """Up to `size` rows of one chain, with the fields of `RecordRow`, from those numbered `first` to `last`."""
+    base = number << _SEQ_BITS
+    rows: list[tuple[int, str, str]] = tx.execute(
+        "SELECT position - ?, line, tag FROM hexgate_records WHERE position BETWEEN ? AND ?"
+        f"{_CONTAINS[tx.dialect] * len(containing)} ORDER BY position {'DESC' * newest_first} LIMIT ?",
+        (base, base + first, base + last, *containing, size),
+    ).fetchall()
+    return rows
+
+
+def last(tx: Transaction, number: int) -> RecordRow | None:
+    return next(map(RecordRow._make, page(tx, number, size=1, newest_first=True)), None)
+
+
+def chain_ends(tx: Transaction) -> list[tuple[ChainRow, RecordRow | None]]:
+    return [(row, last(tx, row.number)) for row in chains(tx)]
+
+
+def delete(tx: Transaction, number: int, first: int, last: int) -> int:
+    base = number << _SEQ_BITS
+    cursor = tx.execute(
+        "DELETE FROM hexgate_records WHERE position BETWEEN ? AND ?", (base + first, base + last)
+    )
+    return int(cursor.rowcount)

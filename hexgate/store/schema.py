@@ -1,0 +1,66 @@
+"""The tables, as numbered migrations. A released migration never changes."""
+
+from hexgate.store.contract import StoreError, Transaction
+
+# `{key}` is a 64-bit primary key, which in SQLite must be spelt INTEGER to be the row's own address.
+MIGRATIONS: list[list[str]] = [
+    [
+        """CREATE TABLE hexgate_chains (
+            number {key}, name TEXT NOT NULL UNIQUE, sealed BIGINT NOT NULL, head TEXT NOT NULL, tag TEXT NOT NULL
+        )""",
+        "CREATE TABLE hexgate_records (position {key}, line TEXT NOT NULL, tag TEXT NOT NULL)",
+        """CREATE TABLE hexgate_requests (
+            id TEXT PRIMARY KEY, fingerprint TEXT NOT NULL, status TEXT NOT NULL,
+            created DOUBLE PRECISION NOT NULL, expires DOUBLE PRECISION NOT NULL,
+            body TEXT NOT NULL, replay TEXT NOT NULL
+        )""",
+        "CREATE INDEX hexgate_requests_by_call ON hexgate_requests (fingerprint, expires)",
+        "CREATE INDEX hexgate_requests_by_status ON hexgate_requests (status, expires)",
+        "CREATE INDEX hexgate_requests_by_age ON hexgate_requests (created)",
+        """CREATE TABLE hexgate_spending (
+            bucket TEXT NOT NULL, micros BIGINT NOT NULL, total_before TEXT NOT NULL, total_after TEXT NOT NULL,
+            PRIMARY KEY (bucket, micros)
+        ) {clustered}""",
+        "CREATE TABLE hexgate_budgets (bucket TEXT PRIMARY KEY, keep BIGINT, body TEXT NOT NULL) {clustered}",
+        "CREATE TABLE hexgate_bans (subject TEXT PRIMARY KEY, until DOUBLE PRECISION, body TEXT NOT NULL) {clustered}",
+    ],
+]
+
+_WORDS = {
+    "sqlite": {"key": "INTEGER PRIMARY KEY", "clustered": "WITHOUT ROWID"},
+    "postgres": {"key": "BIGINT PRIMARY KEY", "clustered": ""},
+}
+_BEGIN = {"sqlite": "BEGIN IMMEDIATE", "postgres": "BEGIN ISOLATION LEVEL READ COMMITTED"}
+_HAS_VERSION = {
+    "sqlite": "SELECT 1 FROM sqlite_master WHERE name = 'hexgate_version'",
+    "postgres": "SELECT 1 FROM pg_tables WHERE tablename = 'hexgate_version' "
+    "AND schemaname = ANY(current_schemas(false))",
+}
+
+
+def migrate(connection: Transaction, name: str) -> None:
+    """Bring the store up to this release, all at once or not at all. One that is current is only read."""
+    if _version(connection, name) == len(MIGRATIONS):
+        return
+    connection.execute(_BEGIN[connection.dialect])
+    connection.lock("migration")
+    version = _version(connection, name)
+    connection.execute("CREATE TABLE IF NOT EXISTS hexgate_version (version INTEGER NOT NULL)")
+    for statements in MIGRATIONS[version:]:
+        for statement in statements:
+            connection.execute(statement.format_map(_WORDS[connection.dialect]))
+    connection.execute("DELETE FROM hexgate_version")
+    connection.execute("INSERT INTO hexgate_version VALUES (?)", (len(MIGRATIONS),))
+    connection.execute("COMMIT")
+
+
+def _version(connection: Transaction, name: str) -> int:
+    if not connection.execute(_HAS_VERSION[connection.dialect]).fetchall():
+        return 0
+    version: int = connection.execute("SELECT max(version) FROM hexgate_version").fetchall()[0][0] or 0
+    if version > len(MIGRATIONS):
+        raise StoreError(
+            f"the store {name} has format {version}, from a newer Hexgate; "
+            f"this one reads up to format {len(MIGRATIONS)}, so upgrade it"
+        )
+    return version

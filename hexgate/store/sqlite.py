@@ -1,0 +1,165 @@
+"""The store in one SQLite file."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import random
+import sqlite3
+import threading
+import time
+from pathlib import Path
+from weakref import WeakSet
+
+from hexgate.store.contract import WAIT_SECONDS, Store, T, Work
+from hexgate.store.schema import migrate
+
+_SETTINGS = (
+    # A commit writes whole pages, so small ones make it cheaper.
+    "PRAGMA page_size = 2048",
+    "PRAGMA journal_mode = WAL",
+    # A commit is in the operating system's hands when it returns: it outlives the process, not the power.
+    "PRAGMA synchronous = NORMAL",
+    "PRAGMA wal_autocheckpoint = 8000",
+    "PRAGMA journal_size_limit = 33554432",
+)
+_BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
+
+
+class _Busy(Exception):
+    """Another process is writing, and no work was done."""
+
+
+class _Connection(sqlite3.Connection):
+    dialect = "sqlite"
+    lane = 0
+
+    def lock(self, name: str) -> None:
+        """A write transaction already excludes every other."""
+
+
+class SqliteStore(Store):
+    def __init__(self, path: Path) -> None:
+        super().__init__(str(path), workers=1)
+        self._path = os.fspath(path)
+        self._lock = threading.Lock()
+        self._connection: _Connection | None = None
+        self._inode = 0
+        _stores.add(self)
+
+    async def submit(self, work: Work[T], *, write: bool = True) -> T:
+        # A commit that need not wait is quicker than a hop to another thread.
+        if self._lock.acquire(False):
+            try:
+                return self._attempt(work, write)
+            except _Busy:
+                pass
+            finally:
+                self._lock.release()
+        return await super().submit(work, write=write)
+
+    def close(self) -> None:
+        with self._lock:
+            self._disconnect()
+
+    def __del__(self) -> None:
+        self._disconnect()
+
+    def _run(self, work: Work[T], write: bool, deadline: float) -> T:
+        pause = 0.0002
+        while self._lock.acquire(timeout=max(0, deadline - time.monotonic())):
+            try:
+                return self._attempt(work, write)
+            except _Busy:
+                if time.monotonic() >= deadline:
+                    break
+            finally:
+                self._lock.release()
+            time.sleep(random.uniform(0, pause))
+            pause = min(pause * 2, 0.005)
+        raise self._failure(f"another writer has kept it locked for {WAIT_SECONDS:g} s")
+
+    def _attempt(self, work: Work[T], write: bool) -> T:
+        try:
+            connection = self._begin(write)
+            try:
+                result = work(connection)
+                connection.commit()
+            except BaseException:
+                connection.rollback()
+                raise
+        except (sqlite3.Error, OSError) as error:
+            # A new connection is what notices that the disk is writable again.
+            self._disconnect()
+            raise self._failure(error) from error
+        return result
+
+    def _begin(self, write: bool) -> _Connection:
+        try:
+            # Every run starts with a read. Writes to a file that was moved or deleted would be lost unseen.
+            if not write and self._connection and _inode(self._path) != self._inode:
+                self._disconnect()
+            connection = self._connection or self._connect()
+            connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            if not write:
+                connection.execute("PRAGMA schema_version")
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF in _BUSY:
+                if self._connection:
+                    self._connection.rollback()
+                raise _Busy from None
+            raise
+        return connection
+
+    def _connect(self) -> _Connection:
+        Path(self._path).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with contextlib.suppress(FileExistsError):
+            Path(self._path).touch(mode=0o600, exist_ok=False)
+        connection = sqlite3.connect(
+            self._path, timeout=0, isolation_level=None, check_same_thread=False, factory=_Connection
+        )
+        try:
+            for setting in _SETTINGS:
+                connection.execute(setting)
+            migrate(connection, self.name)
+        except BaseException:
+            connection.close()
+            raise
+        self._connection, self._inode = connection, _inode(self._path)
+        return connection
+
+    def _disconnect(self) -> None:
+        if self._connection:
+            self._connection.close()
+            self._connection = None
+
+
+def _inode(path: str) -> int:
+    try:
+        return os.stat(path).st_ino
+    except FileNotFoundError:
+        return 0
+
+
+# A child that inherits an open connection believes that it holds locks which only its parent has.
+_stores: WeakSet[SqliteStore] = WeakSet()
+_paused: list[SqliteStore] = []
+_forking = threading.Lock()
+
+
+def _before_fork() -> None:
+    _forking.acquire()
+    for store in list(_stores):
+        store._lock.acquire()
+        _paused.append(store)
+        store._disconnect()
+
+
+def _after_fork() -> None:
+    while _paused:
+        _paused.pop()._lock.release()
+    _forking.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

@@ -46,7 +46,7 @@ class Ruling:
     role: str | None = None
     file: str | None = None
     line: int | None = None
-    advice: str = "Do not repeat this call. Tell the user what was refused, or take another approach."
+    advice: str | None = None
     limits: tuple[Limit, ...] = ()
     spent: Limit | None = None
     approvers: tuple[str, ...] = ()
@@ -106,6 +106,11 @@ class Decision(NamedTuple):
     def agent(self) -> str | None:
         return self.call.agent
 
+    @property
+    def rule(self) -> str | None:
+        """`file:line` of the rule that decided."""
+        return f"{self.ruling.file}:{self.ruling.line}" if self.ruling.file else None
+
     def __bool__(self) -> bool:
         return self.allowed
 
@@ -121,14 +126,12 @@ class Decision(NamedTuple):
 
     def as_error_message(self) -> str:
         """The text that the model gets in place of the tool's result."""
-        reason = self.reason.rstrip(".")
-        if self.outcome is not Outcome.APPROVAL_REQUIRED:
-            return f"[policy_denied] Tool '{self.tool}' did not run: {reason}. {self.ruling.advice}"
-        wait = f" request {self.request_id}" if self.request_id else " it"
-        return (
-            f"[approval_required] Tool '{self.tool}' did not run: {reason}. "
-            f"Tell the user that a person must approve{wait}. Do not repeat the call before then."
-        )
+        marker, advice = "policy_denied", "Tell the user what was refused, or take another approach."
+        if self.outcome is Outcome.APPROVAL_REQUIRED:
+            request = f"request {self.request_id}" if self.request_id else "it"
+            marker, advice = "approval_required", f"Tell the user that a person must approve {request} first."
+        advice = self.ruling.advice or f"Do not repeat this call now. {advice}"
+        return f"[{marker}] Tool '{self.tool[:256]}' did not run: {self.reason.rstrip('.')}. {advice}"
 
 
 def refusal(call: Call, reason: str) -> Decision:

@@ -1,0 +1,69 @@
+"""Format 1 of a record and of a head.
+
+A record is one line of JSON that ends in `,"hash":"<64 hex digits>"}`. The hash is the SHA-256 of the
+line's bytes before that ending. Those bytes hold the record's chain, its number and the hash before it.
+"""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+import orjson
+
+from hexgate.signing import SigningKey, sign_statement
+
+VERSION = 1
+GENESIS = "0" * 64
+HEAD = "head"
+MAX_LINE_BYTES = 16 * 1024 * 1024
+_ENDING = b',"hash":"%s"}'
+_ENDING_BYTES = len(_ENDING % GENESIS.encode())
+
+
+class Link(NamedTuple):
+    """The end of a chain."""
+
+    seq: int
+    hash: str
+
+
+def encode(chain: str, after: Link, kind: str, fields: Mapping[str, Any]) -> tuple[str, Link]:
+    """The line for a record, and the chain's new end."""
+    seq = after.seq + 1
+    record = {"v": VERSION, "chain": chain, "seq": seq, "time": datetime.now(UTC), "kind": kind}
+    body = orjson.dumps({**record, **fields, "prev": after.hash}, option=orjson.OPT_UTC_Z)[:-1]
+    digest = sha256(body).hexdigest()
+    return (body + _ENDING % digest.encode()).decode(), Link(seq, digest)
+
+
+def stated_hash(line: str) -> str:
+    return line[-66:-2]
+
+
+def intact(line: bytes) -> bool:
+    return line[-_ENDING_BYTES:] == _ENDING % sha256(line[:-_ENDING_BYTES]).hexdigest().encode()
+
+
+def record_id(record: Mapping[str, Any]) -> str:
+    return f"{record['chain']}:{record['seq']}"
+
+
+def sign_head(key: SigningKey, ends: Mapping[str, Link]) -> str:
+    """A statement that these chains had reached these ends."""
+    chains = {name: {"seq": seq, "hash": digest} for name, (seq, digest) in ends.items()}
+    time = datetime.now(UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
+    return orjson.dumps(sign_statement(key, HEAD, {"v": VERSION, "time": time, "chains": chains})).decode()
+
+
+def ends_in(head: Mapping[str, Any]) -> dict[str, Link]:
+    return {name: Link(end["seq"], end["hash"]) for name, end in head["chains"].items()}
+
+
+def record_tag(key: SigningKey, end: Link) -> str:
+    """Lets the key's holder tell its own records from forged ones before a head covers them."""
+    return key.tag(b"record %d %s" % (end.seq, end.hash.encode()))
+
+
+def head_tag(key: SigningKey, chain: str, sealed: int, head: str) -> str:
+    return key.tag(f"head {chain} {sealed} {head}".encode())

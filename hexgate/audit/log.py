@@ -1,0 +1,211 @@
+"""The log as a whole: what an investigator or an operator does with it."""
+
+from __future__ import annotations
+
+import codecs
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping
+from datetime import datetime
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from hexgate.audit import lines, reading
+from hexgate.audit.keyring import Keyring
+from hexgate.audit.lines import Link
+from hexgate.audit.reading import Query, Record
+from hexgate.audit.verification import (
+    PRUNED,
+    Checker,
+    VerificationError,
+    Verified,
+    read_head,
+    stored_lines,
+    verify_lines,
+    vouched_ends,
+)
+from hexgate.audit.writer import CHAINS_OPENED
+from hexgate.runtime import UsageError
+from hexgate.signing import PublicKey
+from hexgate.store import Store, Transaction, records
+
+Keys = str | Collection[str]
+Progress = Callable[[int], None]
+_DELETE_AT_ONCE = 5000
+_PROGRESS_STEP = 4096
+
+
+def verify_export(
+    path: str | PathLike[str],
+    *,
+    public_keys: Keys,
+    head: str | bytes | None = None,
+    progress: Progress | None = None,
+) -> Verified:
+    """Check an exported log against the keys that you pin. Raises `VerificationError`.
+
+    `head` is one that you kept from an earlier time, which the log must still contain.
+    """
+    trusted = _pinned(public_keys)
+    with Path(path).open("rb") as file:
+        return verify_lines(_file_lines(file, progress), trusted, _kept(head, trusted))
+
+
+class AuditLog:
+    def __init__(self, store: Store, keyring: Keyring) -> None:
+        self._store = store
+        self._keyring = keyring
+
+    @property
+    def public_key(self) -> str:
+        return self._keyring.writer.key.did
+
+    def records(
+        self,
+        *,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        newest_first: bool = False,
+        **equal: Any,
+    ) -> Iterator[Record]:
+        """The records whose fields have these values, such as `user="ana", outcome="deny"`, in order of time."""
+        return reading.find(self._store, _query(equal, since, until), newest_first=newest_first)
+
+    def follow(self, *, backlog: int = 0, since: datetime | None = None, **equal: Any) -> Iterator[Record]:
+        """The last `backlog` matching records, and then each new one as it is committed. It never ends."""
+        return reading.follow(self._store, _query(equal, since, None), backlog)
+
+    def record(self, record_id: str) -> Record | None:
+        return reading.get(self._store, record_id)
+
+    def verify(
+        self, *, public_keys: Keys, head: str | bytes | None = None, progress: Progress | None = None
+    ) -> Verified:
+        """Check the stored log as `verify_export` checks a file."""
+        trusted = _pinned(public_keys)
+        return self._check(trusted, _kept(head, trusted), progress, lambda line, record: None)
+
+    def head(self, *, public_keys: Keys = ()) -> str:
+        """A signed statement of where the log has got to, to keep out of reach of whoever can write the store.
+
+        Here, in `export` and in `prune`, `public_keys` are those of other writers: this host's own are known.
+        """
+        key = self._keyring.signer()
+        ends, _ = vouched_ends(self._store, self._trusted(public_keys), key)
+        return lines.sign_head(key, {row.name: end for row, end in ends})
+
+    def export(self, file: BinaryIO, *, public_keys: Keys = (), progress: Progress | None = None) -> Verified:
+        """Write the log as JSON Lines. It ends in a signed head only if the whole log verified on the way."""
+        key = self._keyring.signer()
+        result = self._check(
+            self._trusted(public_keys), {}, progress, lambda line, _: file.write(line + b"\n")
+        )
+        file.write(lines.sign_head(key, result.ends).encode() + b"\n")
+        return result
+
+    def prune(self, before: datetime, *, public_keys: Keys = (), progress: Progress | None = None) -> int:
+        """Delete the records older than `before`, and give their number. A log that does not verify is kept."""
+        self._keyring.signer()
+        before = _aware(before)
+        through: dict[str, int] = {}
+        first: dict[str, int] = {}
+
+        def note(line: bytes, record: Record) -> None:
+            chain, seq = record["chain"], record["seq"]
+            first.setdefault(chain, seq)
+            if through.setdefault(chain, seq - 1) == seq - 1 and reading.time_of(record) < before:
+                through[chain] = seq
+
+        verified = self._check(self._trusted(public_keys), {}, progress, note)
+        through = {name: through.get(name, end.seq) for name, end in verified.ends.items()}
+        through = self._store.write(partial(self._record_prune, before, through))
+        deleted = 0
+        for row in self._store.read(records.chains):
+            last = through.get(row.name, 0)
+            for start in range(first.get(row.name, 1), last + 1, _DELETE_AT_ONCE):
+                end = min(start + _DELETE_AT_ONCE - 1, last)
+                deleted += self._store.write(
+                    partial(records.delete, number=row.number, first=start, last=end)
+                )
+                # Running agents get their turn at the store between batches.
+                time.sleep(0.01)
+        return deleted
+
+    def rotate_key(self) -> str:
+        """Sign with a new key from now on, and give its public half. Older records still need the old one."""
+        old = self._keyring.writer
+        new = self._keyring.rotate()
+
+        def record(tx: Transaction) -> None:
+            new.append(tx, "key_rotated", {"old": old.key.did, "new": new.key.did})
+            old.append(tx, CHAINS_OPENED, {"chains": [row.name for row in records.chains(tx)]})
+            for writer in (old, new):
+                writer.seal(tx)
+
+        self._store.write(record)
+        return new.key.did
+
+    def _record_prune(self, before: datetime, through: Mapping[str, int], tx: Transaction) -> dict[str, int]:
+        writer = self._keyring.writer
+        writer.seal_abandoned(tx)
+        # A chain goes on from its head once its records are gone, so only what a head covers may go.
+        ends = {row.name: min(through.get(row.name, 0), row.sealed) for row in records.chains(tx)}
+        writer.append(tx, PRUNED, {"before": before, "through": ends})
+        writer.seal(tx)
+        return ends
+
+    def _trusted(self, others: Keys) -> list[PublicKey]:
+        return [*self._keyring.public_keys(), *(_pinned(others) if others else ())]
+
+    def _check(
+        self,
+        trusted: Collection[PublicKey],
+        kept: Mapping[str, Link],
+        progress: Progress | None,
+        each: Callable[[bytes, Record], object],
+    ) -> Verified:
+        key = self._keyring.existing()
+        ends, unsealed = vouched_ends(self._store, trusted, key if key and key.public in trusted else None)
+        checker = Checker(kept)
+        for row, end in ends:
+            for line in stored_lines(self._store, row, end.seq):
+                record = checker.take(line)
+                if record["chain"] != row.name:
+                    raise VerificationError("is stored under another chain", lines.record_id(record))
+                each(line, record)
+                if progress and checker.count % _PROGRESS_STEP == 0:
+                    progress(_PROGRESS_STEP)
+        signed = {row.name: end for row, end in ends}
+        checker.finish(signed)
+        return Verified(checker.count, unsealed, signed)
+
+
+def _pinned(keys: Keys) -> list[PublicKey]:
+    if not keys:
+        raise UsageError("pin at least one public key: a key that is found in the log is never trusted")
+    return [PublicKey.parse(key.strip()) for key in ([keys] if isinstance(keys, str) else keys)]
+
+
+def _kept(head: str | bytes | None, trusted: Collection[PublicKey]) -> dict[str, Link]:
+    return {} if head is None else read_head(head, trusted, "the kept head")
+
+
+def _aware(moment: datetime) -> datetime:
+    return moment if moment.tzinfo else moment.astimezone()
+
+
+def _query(equal: Mapping[str, Any], since: datetime | None, until: datetime | None) -> Query:
+    wanted = {name: value for name, value in equal.items() if value is not None}
+    return Query(wanted, since and _aware(since), until and _aware(until))
+
+
+def _file_lines(file: BinaryIO, progress: Progress | None) -> Iterator[bytes]:
+    for number, line in enumerate(iter(partial(file.readline, lines.MAX_LINE_BYTES), b""), 1):
+        if len(line) == lines.MAX_LINE_BYTES:
+            raise VerificationError(
+                f"line {number} is longer than {lines.MAX_LINE_BYTES >> 20} MiB, as no record is"
+            )
+        if progress and number % _PROGRESS_STEP == 0:
+            progress(_PROGRESS_STEP)
+        yield line.removeprefix(codecs.BOM_UTF8) if number == 1 else line

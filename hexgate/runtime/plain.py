@@ -1,0 +1,58 @@
+"""Any value as JSON-like data, which is what rules, records and scans read."""
+
+import dataclasses
+from collections.abc import Mapping
+from datetime import date, time
+from decimal import Decimal
+from enum import Enum
+from pathlib import PurePath
+from typing import Any
+from uuid import UUID
+
+from hexgate.runtime.errors import UsageError
+
+MAX_DEPTH = 64
+_SCALARS = frozenset((str, int, float, bool, type(None)))
+
+
+def plain(value: Any, depth: int = 0) -> Any:
+    """A copy made of dicts, lists and scalars. An object with no such form is kept, and no rule can match it.
+
+    A pydantic model gives the attributes that code reads from it, not its serialised form, which can differ.
+    """
+    if type(value) in _SCALARS:
+        return value
+    if depth >= MAX_DEPTH:
+        raise UsageError(f"a value is nested more than {MAX_DEPTH} deep")
+    if type(value) is dict or isinstance(value, Mapping):
+        return {
+            key if type(key) is str else str(plain(key, depth + 1)): item
+            if type(item) in _SCALARS
+            else plain(item, depth + 1)
+            for key, item in value.items()
+        }
+    if isinstance(value, list | tuple):
+        return [plain(item, depth + 1) for item in value]
+    if isinstance(value, set | frozenset):
+        return sorted((plain(item, depth + 1) for item in value), key=repr)
+    if isinstance(value, Enum):
+        return plain(value.value, depth + 1)
+    if hasattr(type(value), "__pydantic_fields__") and not dataclasses.is_dataclass(value):
+        return plain(value.root if value.__pydantic_root_model__ else dict(value), depth + 1)
+    if dataclasses.is_dataclass(value):
+        return plain({field.name: getattr(value, field.name) for field in dataclasses.fields(value)}, depth)
+    return _scalar(value)
+
+
+def _scalar(value: Any) -> Any:
+    if isinstance(value, Decimal):
+        number = float(value) if value.is_finite() else float("nan")
+        # A number that a float would round is kept as text, which no numeric rule passes.
+        return number if Decimal(repr(number)) == value else str(value)
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, PurePath | UUID) or type(value).__module__ in ("pydantic.networks", "ipaddress"):
+        return str(value)
+    return value

@@ -1,0 +1,139 @@
+"""A request's life: pending, then approved or denied, and an approved one spent. Any of them expires."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import orjson
+
+from hexgate.runtime import HexgateError
+from hexgate.store import Transaction, requests
+from hexgate.store.requests import RequestRow
+
+PENDING, APPROVED, DENIED, SPENT, EXPIRED = "pending", "approved", "denied", "spent", "expired"
+_COLUMNS = ("id", "status", "created", "expires")
+
+
+class ApprovalError(HexgateError):
+    """A request cannot be answered or resumed as asked."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ApprovalRequest:
+    """A held call. `args` is whole, with only secrets masked. Times are seconds since the epoch.
+
+    No `approvers` means that anyone but the requester may answer.
+    """
+
+    id: str
+    status: str
+    created: float
+    expires: float
+    user_id: str
+    roles: Sequence[str]
+    session_id: str | None
+    agent: str | None
+    tool: str
+    args: Mapping[str, Any]
+    reason: str
+    rule: str | None
+    approvers: Sequence[str]
+    expires_in: int
+    answered_by: str | None = None
+    answered_roles: Sequence[str] = ()
+    answer_reason: str | None = None
+
+    def why_not(self, user: str, roles: Sequence[str]) -> str | None:
+        """Why this person may not answer, or None if they may."""
+        if self.status != PENDING:
+            return f"request {self.id} is {self.status}, so it cannot be answered"
+        if not user.strip():
+            return "an answer needs the name of the person who gives it"
+        if user.strip().casefold() == self.user_id.strip().casefold():
+            return "nobody answers their own request"
+        if not self.accepts(roles, self.approvers):
+            return f"answering request {self.id} takes one of these roles: {', '.join(self.approvers)}"
+        return None
+
+    @staticmethod
+    def accepts(roles: Sequence[str], approvers: Sequence[str]) -> bool:
+        return not approvers or not set(approvers).isdisjoint(roles)
+
+
+def new_id() -> str:
+    return "req_" + secrets.token_hex(8)
+
+
+def add(tx: Transaction, request: ApprovalRequest, fingerprint: str, replay: str) -> None:
+    requests.add(tx, _row(request, fingerprint, replay))
+
+
+def get(tx: Transaction, id: str, now: float) -> tuple[ApprovalRequest, RequestRow]:
+    row = requests.get(tx, id) if id.isprintable() else None
+    if row is None:
+        raise ApprovalError(f"there is no request {id[:80]!r}")
+    return _request(row, now), row
+
+
+def newest(tx: Transaction, limit: int, status: str | None, now: float) -> list[ApprovalRequest]:
+    return [_request(row, now) for row in requests.newest(tx, limit, status, now)]
+
+
+def standing(
+    tx: Transaction, fingerprint: str, approvers: Sequence[str], now: float
+) -> ApprovalRequest | None:
+    """The request that already answers or holds this exact call. It is locked until the transaction ends.
+
+    One made under other `approvers` does not count, unless its approver holds a role that is still listed.
+    """
+    tx.lock(fingerprint)
+    for row in requests.unexpired(tx, fingerprint, now):
+        request = _request(row, now)
+        if (
+            request.status == DENIED
+            or (request.status == APPROVED and request.accepts(request.answered_roles, approvers))
+            or (request.status == PENDING and set(request.approvers) == set(approvers))
+        ):
+            return request
+    return None
+
+
+def answer(
+    tx: Transaction,
+    id: str,
+    *,
+    approve: bool,
+    user: str,
+    roles: Sequence[str],
+    reason: str | None,
+    now: float,
+) -> ApprovalRequest:
+    request, row = get(tx, id, now)
+    if refusal := request.why_not(user, roles):
+        raise ApprovalError(refusal)
+    request = replace(request, status=APPROVED if approve else DENIED, expires=now + request.expires_in)
+    request = replace(request, answered_by=user, answered_roles=tuple(roles), answer_reason=reason)
+    if not requests.change(tx, _row(request, row.fingerprint, row.replay if approve else ""), was=PENDING):
+        raise ApprovalError(f"request {id} was answered by someone else just now")
+    return request
+
+
+def spend(tx: Transaction, request: ApprovalRequest) -> None:
+    if not requests.change(tx, _row(replace(request, status=SPENT), "", ""), was=APPROVED):
+        raise ApprovalError(f"the grant of request {request.id} is already spent")
+
+
+def _row(request: ApprovalRequest, fingerprint: str, replay: str) -> RequestRow:
+    body = {name: value for name, value in asdict(request).items() if name not in _COLUMNS}
+    text = orjson.dumps(body).decode()
+    return RequestRow(request.id, fingerprint, request.status, request.created, request.expires, text, replay)
+
+
+def _request(row: RequestRow, now: float) -> ApprovalRequest:
+    status = EXPIRED if row.expires <= now and row.status in (PENDING, APPROVED) else row.status
+    return ApprovalRequest(
+        id=row.id, status=status, created=row.created, expires=row.expires, **orjson.loads(row.body)
+    )

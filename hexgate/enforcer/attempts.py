@@ -1,0 +1,75 @@
+"""What an adapter hands to the gate, and what it gets back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from hexgate.audit.masking import Masker
+from hexgate.runtime import Decision
+
+
+class Kind(Enum):
+    CALL = auto()
+    """A tool call. Guards see it, it is counted, and its outcome is recorded."""
+    ENTRY = auto()
+    """The start of an agent that can have effects of its own."""
+    PASSAGE = auto()
+    """The start of an agent whose every effect is a call that comes to the gate."""
+    OFFER = auto()
+    """A tool that the model's provider would run. There is no call to hold, so it cannot wait for approval."""
+
+
+class Translation(NamedTuple):
+    """`judged` is what the function will receive, as plain data, when the tool is run with `passed`."""
+
+    judged: dict[str, Any]
+    passed: dict[str, Any]
+    route: str | None = None
+
+
+class Step(NamedTuple):
+    """A call, in enough detail to make it again."""
+
+    agent: str
+    tool: str
+    args: Mapping[str, Any]
+
+
+@dataclass(slots=True)
+class Attempt:
+    """A call as the framework has it.
+
+    `within` names the agents around `agent`, and any that the call leads into. `trail` has the calls that
+    this one is inside. When a request is resumed, `grant` is its id on the held call, and `retraced` marks
+    each call of its trail. `settled` says that the policy has had its say, so only bans are left to check.
+    `obstacle` is a reason to refuse that the adapter has found.
+    """
+
+    tool: str
+    agent: str
+    sent: Mapping[str, Any]
+    translate: Callable[[Mapping[str, Any]], Translation]
+    kind: Kind = Kind.CALL
+    within: tuple[str, ...] = ()
+    trail: tuple[Step, ...] = ()
+    grant: str | None = None
+    retraced: bool = False
+    resumable: bool = True
+    settled: bool = False
+    obstacle: str | None = None
+
+
+@dataclass(slots=True)
+class Ticket:
+    """The gate's answer. The tool may start, with `passed`, only if `runs`, which shadow mode also grants."""
+
+    decision: Decision
+    runs: bool
+    passed: dict[str, Any]
+    masker: Masker
+    record: str | None = None
+    started: float = 0.0
+    withheld: str | None = None

@@ -1,0 +1,163 @@
+"""What people do to running agents: answer requests, ban, and read the log. Each change is recorded."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any
+
+from hexgate.approvals import ApprovalRequest, requests
+from hexgate.audit import AuditLog
+from hexgate.audit.keyring import Keyring
+from hexgate.audit.log import Keys, Progress
+from hexgate.audit.masking import Masker
+from hexgate.limits import Ban, Budget, bans, budgets
+from hexgate.limits.bans import Kind
+from hexgate.runtime import HexgateContext, UsageError
+from hexgate.signing import SigningKey
+from hexgate.store import Store, Transaction, open_store
+from hexgate.store.requests import delete_expired
+
+StoreSetting = Store | str | os.PathLike[str] | None
+KeySetting = SigningKey | str | os.PathLike[str] | None
+
+
+def signing_keyring(given: KeySetting = None) -> Keyring:
+    """`given`, else `HEXGATE_SIGNING_KEY`: the path of a PEM file, or `identity` for the agent's identity key."""
+    setting = given or os.environ.get("HEXGATE_SIGNING_KEY") or None
+    if setting == "identity":
+        from hexgate.identity import identity_key
+
+        return Keyring(identity_key())
+    if isinstance(setting, str) and "PRIVATE KEY" in setting:
+        raise UsageError("the signing key is given as the path of its file, not as its text")
+    return Keyring(setting)
+
+
+class Control:
+    """A store and its signing key. With no arguments they are the ones that a runner would use.
+
+    Its methods block, so async code calls them through `asyncio.to_thread`. They believe the names and
+    roles that they are given: authenticating the person is the caller's job.
+    """
+
+    def __init__(self, *, store: StoreSetting = None, signing_key: KeySetting = None) -> None:
+        self.store = store if isinstance(store, Store) else open_store(store)
+        self.keyring = signing_keyring(signing_key)
+        self.audit = AuditLog(self.store, self.keyring)
+
+    def requests(self, status: str | None = requests.PENDING, *, limit: int = 1000) -> list[ApprovalRequest]:
+        """The newest requests with this status that have not expired, or with None, of any status and age."""
+        if status not in (None, requests.PENDING, requests.APPROVED, requests.DENIED, requests.SPENT):
+            raise UsageError("status is pending, approved, denied, spent or None")
+        return self.store.read(lambda tx: requests.newest(tx, limit, status, time.time()))
+
+    def request(self, request_id: str) -> ApprovalRequest:
+        return self.store.read(lambda tx: requests.get(tx, request_id, time.time()))[0]
+
+    def approve(
+        self, request_id: str, *, user: str, roles: Sequence[str] = (), reason: str | None = None
+    ) -> ApprovalRequest:
+        """Let the held call run once. Raises `ApprovalError` if this person may not, or it is not pending."""
+        return self._answer(request_id, True, HexgateContext(user_id=user, user_roles=roles), reason)
+
+    def deny(
+        self, request_id: str, *, user: str, roles: Sequence[str] = (), reason: str | None = None
+    ) -> ApprovalRequest:
+        """Refuse the held call, and any repeat of it until the request expires."""
+        return self._answer(request_id, False, HexgateContext(user_id=user, user_roles=roles), reason)
+
+    def ban(
+        self,
+        *,
+        user: str | None = None,
+        agent: str | None = None,
+        tool: str | None = None,
+        reason: str | None = None,
+        duration: timedelta | None = None,
+        by: str = "application",
+    ) -> Ban:
+        """Stop one user, agent or tool, by exact name, from its next call on."""
+        kind, name = _subject(user, agent, tool)
+        if duration is not None and duration <= timedelta(0):
+            raise UsageError("a ban's duration must be more than zero")
+        now = time.time()
+        until = now + duration.total_seconds() if duration else None
+        ban = Ban(kind, name, reason and Masker().text(reason), by, now, until)
+
+        def work(tx: Transaction) -> None:
+            bans.put(tx, ban)
+            self._record(tx, "ban", {kind: name, "reason": ban.reason, "by": by, "until": until})
+
+        self.store.write(work)
+        return ban
+
+    def unban(
+        self,
+        *,
+        user: str | None = None,
+        agent: str | None = None,
+        tool: str | None = None,
+        by: str = "application",
+    ) -> bool:
+        """Returns whether there was a ban to lift."""
+        kind, name = _subject(user, agent, tool)
+
+        def work(tx: Transaction) -> bool:
+            lifted = bans.lift(tx, kind, name, time.time())
+            if lifted:
+                self._record(tx, "unban", {kind: name, "by": by})
+            return lifted
+
+        return self.store.write(work)
+
+    def bans(self) -> list[Ban]:
+        return self.store.read(lambda tx: bans.in_force(tx, time.time()))
+
+    def budgets(self, *, limit: int = 1000) -> list[Budget]:
+        """The budgets that something has been spent from, fullest first. It looks at `limit` of them."""
+        return self.store.read(lambda tx: budgets.in_use(tx, time.time(), limit))
+
+    def prune(self, before: datetime, *, public_keys: Keys = (), progress: Progress | None = None) -> int:
+        """Delete the records older than `before`, with the requests and spending that had lapsed by then."""
+        deleted = self.audit.prune(before, public_keys=public_keys, progress=progress)
+        now = time.time()
+        self.store.write(partial(delete_expired, before=min(before.timestamp(), now)))
+        after: str | None = ""
+        while after is not None:
+            after = self.store.write(
+                partial(budgets.forget_some, after=after, before=before.timestamp(), now=now)
+            )
+        return deleted
+
+    def _answer(
+        self, request_id: str, approve: bool, person: HexgateContext, reason: str | None
+    ) -> ApprovalRequest:
+        user, roles, reason = person.user_id, person.user_roles, reason and Masker().text(reason)
+
+        def work(tx: Transaction) -> ApprovalRequest:
+            done = requests.answer(
+                tx, request_id, approve=approve, user=user, roles=roles, reason=reason, now=time.time()
+            )
+            about = {"user": done.user_id, "session": done.session_id, "agent": done.agent, "tool": done.tool}
+            answer = {"approved": approve, "approver": user, "approver_roles": roles, "reason": reason}
+            self._record(tx, "answer", {**about, "request": done.id, **answer})
+            return done
+
+        return self.store.write(work)
+
+    def _record(self, tx: Transaction, kind: str, fields: Mapping[str, Any]) -> None:
+        self.keyring.refresh()
+        self.keyring.writer.append(tx, kind, fields)
+        self.keyring.writer.seal(tx)
+
+
+def _subject(user: str | None, agent: str | None, tool: str | None) -> tuple[Kind, str]:
+    given: dict[Kind, str | None] = {"user": user, "agent": agent, "tool": tool}
+    named = [(kind, name) for kind, name in given.items() if name is not None]
+    if len(named) != 1 or not isinstance(named[0][1], str) or not named[0][1]:
+        raise UsageError("name exactly one user, agent or tool")
+    return named[0]

@@ -1,0 +1,289 @@
+"""The one way through for a call: translate, gather, evaluate and commit, then observe.
+
+A failure before the tool starts denies the call. Nothing here is bound to an event loop.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+import inspect
+import logging
+import time
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any, TypedDict, Unpack
+
+from hexgate import telemetry
+from hexgate.approvals import ApprovalRequest
+from hexgate.audit.masking import Masker
+from hexgate.enforcer.attempts import Attempt, Kind, Ticket, Translation
+from hexgate.enforcer.commit import Commit, about
+from hexgate.enforcer.control import Control, KeySetting, StoreSetting
+from hexgate.enforcer.guards import GuardFunction, Guards, Refuse, Rewrite
+from hexgate.enforcer.metering import add_usage, usage_meters
+from hexgate.enforcer.run import Run
+from hexgate.enforcer.sources import PolicySetting, find_policy
+from hexgate.policy import PolicySet
+from hexgate.runtime import Call, Decision, HexgateContext, HexgateError, Outcome, Ruling, UsageError
+from hexgate.runtime.decision import refusal
+from hexgate.store import StoreError
+
+logger = logging.getLogger("hexgate")
+
+_UNRULED = Ruling(Outcome.ALLOW, "it needs no rule")
+_WITHHELD = (
+    "[policy_denied] Tool '{tool}' ran, but its result is withheld: {reason}. Do not call it again for that."
+)
+
+
+class GateOptions(TypedDict, total=False):
+    policy: PolicySetting
+    api_key: str | None
+    approval_handler: Callable[[Decision], Any] | None
+    on_approval_request: Callable[[ApprovalRequest], Any] | None
+    guards: Iterable[GuardFunction] | None
+    store: StoreSetting
+    signing_key: KeySetting
+    shadow: bool
+    hide_forbidden_tools: bool
+
+
+class Gate:
+    """One policy and one store, for any number of runs of the agent called `agent`."""
+
+    def __init__(self, agent: str, **options: Unpack[GateOptions]) -> None:
+        _check_options(options)
+        self.agent = agent
+        self.shadow = options.get("shadow", False)
+        self.hides_tools = options.get("hide_forbidden_tools", False) and not self.shadow
+        self._handler = options.get("approval_handler")
+        self._notify = options.get("on_approval_request")
+        self._guards = Guards(options.get("guards") or ())
+        self.source = find_policy(
+            options.get("policy"),
+            agent=agent,
+            api_key=options.get("api_key"),
+            accept=self._accept,
+            shadow=self.shadow,
+        )
+        self.control = Control(store=options.get("store"), signing_key=options.get("signing_key"))
+        self._store = self.control.store
+        logger.debug("Decisions for %s are signed by %s.", agent, self.control.audit.public_key)
+        if self.shadow:
+            logger.warning(
+                "SHADOW MODE: the policy for %s is NOT ENFORCED. Refused calls are recorded, and run.", agent
+            )
+
+    async def begin(self, run_id: str, app: str, caller: HexgateContext) -> Run:
+        """Start a run, under the policy as it now stands."""
+        await self.source.refresh()
+        try:
+            self.control.keyring.refresh()
+        except HexgateError as error:
+            logger.error("The signing key changed and cannot be read, so the old one stays in use: %s", error)
+        policy = self.source.policy
+        run = Run(run_id, app, self.agent, caller, policy, self._guards.enabled(policy))
+        await self.count(run, {"invocations": 1})
+        return run
+
+    async def admit(self, run: Run, attempt: Attempt) -> Ticket:
+        """Decide and record. It never raises: whatever goes wrong, the ticket says not to run."""
+        started = time.perf_counter()
+        try:
+            ticket = await self._admit(run, attempt)
+        except Exception as error:
+            cause = str(error) if isinstance(error, StoreError) else type(error).__name__
+            logger.error("A call was refused because it could not be recorded: %s", cause)
+            call = Call(attempt.tool, {}, run.caller, attempt.agent)
+            ticket = Ticket(refusal(call, f"it could not be recorded, as {cause}"), False, {}, Masker())
+            run.note_refusal(ticket.decision)
+        ticket.started = time.perf_counter()
+        if ticket.record or not ticket.runs:
+            tool, seconds = ticket.masker.label(attempt.tool), ticket.started - started
+            telemetry.report_decision(
+                ticket.decision, tool=tool, record=ticket.record, shadow=self.shadow, seconds=seconds
+            )
+        return ticket
+
+    async def review(self, run: Run, ticket: Ticket, result: Any) -> Any:
+        """A result, or one item of a stream, as the model may see it."""
+        for guard in run.after:
+            answer = await guard.ask(ticket.decision.call, result)
+            if isinstance(answer, Rewrite):
+                result = answer.value
+            elif isinstance(answer, Refuse):
+                ticket.withheld = answer.reason
+                if not self.shadow:
+                    return _WITHHELD.format(tool=ticket.decision.tool, reason=answer.reason)
+        return result
+
+    async def finish(
+        self, run: Run, ticket: Ticket, result: Any = None, error: BaseException | None = None
+    ) -> None:
+        """Record how a call that started has ended."""
+        call, masker = ticket.decision.call, ticket.masker
+        fields = about(run, call, masker, self.shadow)
+        fields.update(
+            decision=ticket.record, ms=round((time.perf_counter() - ticket.started) * 1000, 3), status="ok"
+        )
+        if isinstance(error, Exception):
+            run.counts["errors"] += 1
+            fields.update(status="error", error=masker.text(f"{type(error).__name__}: {error}"))
+        elif error is not None:
+            fields["status"] = "cancelled"
+        elif isinstance(result, dict) and (result.get("error") or result.get("isError")):
+            fields.update(status="error", error="the tool returned an error")
+        elif call.tool not in run.succeeded:
+            run.succeeded.append(call.tool)
+        if ticket.withheld:
+            fields["withheld"] = masker.text(ticket.withheld)
+        if ticket.decision.ruling.request_id:
+            fields["request"] = ticket.decision.request_id
+        writer = self.control.keyring.writer
+        await self._try_to("record how a call ended", lambda tx: writer.append(tx, "outcome", fields))
+        if run.ended:
+            await self.end(run)
+
+    async def count(self, run: Run, amounts: Mapping[str, int]) -> None:
+        """Add to the usage counts that the policy reads. If that fails the run stops, as its caps would not hold."""
+        if run.policy.facts and (meters := usage_meters(run, run.policy.facts).values()):
+            work = partial(add_usage, meters=meters, amounts=amounts, now=time.time())
+            if any(meter.metric in amounts for meter in meters) and not await self._try_to(
+                "count usage", work
+            ):
+                run.stopped = run.stopped or (None if self.shadow else "its usage could not be recorded")
+
+    async def end(self, run: Run) -> None:
+        """Close the run to further calls, and sign a head over its records."""
+        run.ended = True
+        await self.seal()
+
+    async def note(self, run: Run, kind: str, fields: Mapping[str, Any]) -> None:
+        """Record something about a run that is not a call. `fields` holds no secrets."""
+        caller, writer = run.caller, self.control.keyring.writer
+        record = {
+            "user": caller.user_id,
+            "session": caller.session_id,
+            "run": run.id,
+            "shadow": self.shadow,
+            **fields,
+        }
+        await self._try_to(f"record a {kind}", lambda tx: writer.append(tx, kind, record))
+
+    async def close(self) -> None:
+        await self.seal()
+        self.source.close()
+
+    async def seal(self) -> None:
+        writer = self.control.keyring.writer
+        if writer.has_unsealed:
+            await self._try_to("seal the audit log", writer.seal)
+
+    def _accept(self, policy: PolicySet) -> None:
+        self._guards.check_names(policy)
+        for warning in policy.warnings:
+            logger.warning("%s", warning)
+
+    async def _admit(self, run: Run, attempt: Attempt) -> Ticket:
+        translation, objection = _translate(attempt, attempt.sent)
+        if run.before and not objection and attempt.kind is Kind.CALL:
+            translation, objection = await self._guarded(run, attempt, translation)
+        if run.ended or run.stopped:
+            objection = f"the run was stopped, as {run.stopped}" if run.stopped else "its run has ended"
+        call = Call(attempt.tool, translation.judged, run.caller, attempt.agent, translation.route)
+        plan = run.policy.plan(run.caller.user_roles, call.tool, call.route)
+        masker = Masker(plan.redact)
+        commit = Commit(
+            self.control.keyring.writer,
+            run,
+            attempt,
+            call,
+            plan,
+            objection or (attempt.obstacle if plan.possible else None),
+            self.shadow,
+            self._handler is not None,
+            telemetry.trace_id(),
+            masker,
+            masker.arguments(call.args),
+        )
+        unruled = attempt.settled or (attempt.kind is not Kind.CALL and not plan.ruled)
+        if unruled and not objection and await self._unbanned(commit):
+            return Ticket(Decision(_UNRULED, call), True, translation.passed, masker)
+        decision = await self._store.submit(commit)
+        if commit.asking:
+            commit.answer = await self._ask_handler(decision)
+            commit.objection = "its run has ended" if run.ended else None
+            decision = await self._store.submit(commit)
+        if commit.opened and self._notify:
+            await _call_back("on_approval_request", self._notify, commit.opened)
+        return Ticket(decision, commit.runs, translation.passed, masker, commit.record)
+
+    async def _unbanned(self, commit: Commit) -> bool:
+        try:
+            return await self._store.submit(commit.ban, write=False) is None
+        except StoreError:
+            # The model may still speak, and so tell the user why each of its calls is refused.
+            if commit.attempt.kind is Kind.PASSAGE:
+                return True
+            raise
+
+    async def _guarded(
+        self, run: Run, attempt: Attempt, translation: Translation
+    ) -> tuple[Translation, str | None]:
+        for guard in run.before:
+            shown = copy.deepcopy(translation.judged)
+            answer = await guard.ask(Call(attempt.tool, shown, run.caller, attempt.agent))
+            if isinstance(answer, Refuse):
+                return translation, answer.reason
+            if answer is not None or shown != translation.judged:
+                translation, objection = _translate(attempt, shown if answer is None else answer.value)
+                if objection:
+                    return translation, objection
+        return translation, None
+
+    async def _ask_handler(self, decision: Decision) -> bool:
+        assert self._handler is not None
+        shown = Decision(decision.ruling, decision.call._replace(args=copy.deepcopy(decision.args)))
+        return await _call_back("approval_handler", self._handler, shown) is True
+
+    async def _try_to(self, what: str, work: Callable[[Any], object]) -> bool:
+        try:
+            await self._store.submit(work)
+        except Exception as error:
+            logger.error("Could not %s: %s", what, error)
+            return False
+        return True
+
+
+def _translate(attempt: Attempt, args: Mapping[str, Any]) -> tuple[Translation, str | None]:
+    try:
+        return attempt.translate(args), None
+    except Exception as error:
+        cause = str(error) if isinstance(error, HexgateError) else type(error).__name__
+        return Translation({}, dict(attempt.sent)), f"its arguments could not be read ({cause})"
+
+
+async def _call_back(name: str, function: Callable[[Any], Any], argument: object) -> object:
+    """The application's answer, or None if it raised. A plain function may wait for a person, so it gets a thread."""
+    try:
+        answer = (
+            function(argument)
+            if inspect.iscoroutinefunction(function)
+            else await asyncio.to_thread(function, argument)
+        )
+        return await answer if inspect.isawaitable(answer) else answer
+    except Exception as error:
+        logger.error("%s raised %s, so nothing was approved.", name, type(error).__name__)
+        return None
+
+
+def _check_options(options: Mapping[str, Any]) -> None:
+    if unknown := options.keys() - GateOptions.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    for name in ("approval_handler", "on_approval_request"):
+        if options.get(name) is not None and not callable(options[name]):
+            raise UsageError(f"{name} must be a function")
+    for name in ("shadow", "hide_forbidden_tools"):
+        if not isinstance(options.get(name, False), bool):
+            raise UsageError(f"{name} must be True or False")

@@ -1,0 +1,117 @@
+"""Every private name of ADK that Hexgate relies on. A new ADK release is checked against this file."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from google.adk.agents import BaseAgent
+from google.adk.agents.context import Context
+from google.adk.agents.invocation_context import InvocationContext
+from google.adk.agents.llm.task._finish_task_tool import FinishTaskTool
+from google.adk.agents.readonly_context import ReadonlyContext
+from google.adk.apps import App
+from google.adk.runners import Runner
+from google.adk.tools import BaseTool, FunctionTool
+from google.adk.tools._node_tool import NodeTool
+from google.adk.tools.agent_tool import _get_input_schema, _SingleTurnAgentTool, _TaskAgentTool
+from google.adk.workflow import BaseNode, FunctionNode
+from google.adk.workflow._parallel_worker import _ParallelWorker
+from google.adk.workflow._tool_node import _ToolNode
+from google.genai import types
+
+__all__ = ["FinishTaskTool", "NodeTool", "ParallelWorker", "SingleTurnAgentTool", "TaskAgentTool", "ToolNode"]
+
+ParallelWorker = _ParallelWorker
+SingleTurnAgentTool = _SingleTurnAgentTool
+TaskAgentTool = _TaskAgentTool
+ToolNode = _ToolNode
+
+
+def resolve_app(
+    app: App | None, app_name: str | None, agent: BaseAgent | None, node: Any, plugins: Any
+) -> App:
+    return Runner._resolve_app(app, app_name, agent, node, plugins)
+
+
+def invocation_of(context: ReadonlyContext) -> InvocationContext:
+    """The invocation itself, where the public accessor gives a copy."""
+    return context._invocation_context
+
+
+def context_class(prepare: Callable[[Context, BaseNode], BaseNode]) -> type[Context]:
+    """A `Context` that passes each node through `prepare` before it runs it, however the node was scheduled."""
+
+    class Prepared(Context):
+        async def _run_node_standalone(self, node: BaseNode, *args: Any, **kwargs: Any) -> Context:
+            return await super()._run_node_standalone(prepare(self, node), *args, **kwargs)
+
+    return Prepared
+
+
+def children(node: BaseNode) -> Iterator[BaseNode]:
+    return node._iter_static_children()
+
+
+def declaration(tool: BaseTool) -> types.FunctionDeclaration | None:
+    return tool._get_declaration()
+
+
+def agent_input_schema(agent: Any) -> Any:
+    return _get_input_schema(agent) if isinstance(agent, BaseAgent) else agent.input_schema
+
+
+def parameters(tool: FunctionTool) -> list[inspect.Parameter] | None:
+    """The parameters that a model can fill, or None if the function has no signature."""
+    if not tool._spec.has_signature:
+        return None
+    return [each for name, each in tool._spec.signature.parameters.items() if name not in tool._ignore_params]
+
+
+def coerced(tool: FunctionTool, args: dict[str, Any]) -> dict[str, Any]:
+    return tool._preprocess_args_with_validation(args)[0]
+
+
+def runs_as_node(tool: BaseTool, context: Context) -> bool:
+    """Whether the tool's body is the first node that its context starts."""
+    return isinstance(tool, NodeTool) or (
+        isinstance(tool, FunctionTool) and tool._should_run_generator_as_node(context)
+    )
+
+
+def validated_input(node: BaseNode, node_input: Any) -> Any:
+    """What the node's body gets: for a function that takes its parameters from the input, those parameters."""
+    data = node._validate_input_data(node_input)
+    if isinstance(node, FunctionNode) and node.parameter_binding == "node_input":
+        return dict(node._resolve_parameters(getattr(data, "source", data)))
+    return data
+
+
+def bound_parameters(node: FunctionNode, context: Context, node_input: Any) -> dict[str, Any]:
+    bound = node._bind_parameters(context, node._validate_input_data(node_input))
+    return {name: value for name, value in bound.items() if name != node._context_param_name}
+
+
+def node_parameters(node: FunctionNode) -> list[inspect.Parameter]:
+    return [each for name, each in node._sig.parameters.items() if name != node._context_param_name]
+
+
+def coerced_parameters(node: FunctionNode, args: Mapping[str, Any]) -> dict[str, Any]:
+    hints = node._type_hints
+    return {
+        name: node._coerce_param(name, value, hints[name]) if name in hints else value
+        for name, value in args.items()
+    }
+
+
+def pin_parameters(node: FunctionNode, context: Context, args: Mapping[str, Any]) -> None:
+    """Make this copy of a node call its function with `args`, whatever the session's state has become."""
+    name = node._context_param_name
+    bound = {**args, name: context} if name in node._sig.parameters else args
+    vars(node)["_bind_parameters"] = lambda ctx, node_input: dict(bound)
+    vars(node)["_validate_input_data"] = lambda data: data
+
+
+def local_skill(tool: BaseTool, name: str) -> Any:
+    return tool._toolset._get_skill(name)  # type: ignore[attr-defined]

@@ -1,0 +1,224 @@
+"""Takes the calls and agents of one ADK run to the gate, and carries out what it says."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from contextlib import aclosing
+from contextvars import ContextVar
+from functools import partial
+from types import AsyncGeneratorType
+from typing import Any, NamedTuple
+
+from google.adk.agents import BaseAgent, LlmAgent, LoopAgent, ParallelAgent, SequentialAgent
+from google.adk.events import Event
+
+from hexgate.adapters.google import routes
+from hexgate.adapters.google.arguments import Translator
+from hexgate.adapters.google.resuming import Retrace
+from hexgate.adapters.google.routes import HANDOFF
+from hexgate.enforcer.attempts import Attempt, Kind, Step, Ticket, Translation
+from hexgate.enforcer.gate import Gate
+from hexgate.enforcer.run import Run
+from hexgate.policy.tree import ADMISSION, AGENT_KEYS
+from hexgate.runtime import FREE
+from hexgate.runtime.context import Scope, current_scope
+
+PASSAGES = (LlmAgent, SequentialAgent, ParallelAgent, LoopAgent)
+
+
+class Enclosure(NamedTuple):
+    """The governed call that the running code is inside."""
+
+    supervisor: Supervisor
+    attempt: Attempt
+    outer: Enclosure | None
+
+
+enclosure: ContextVar[Enclosure | None] = ContextVar("hexgate_enclosure", default=None)
+
+
+def enclosed_by(gate: Gate) -> Enclosure | None:
+    """The innermost call of this gate that the running code is inside."""
+    inside = enclosure.get()
+    while inside and inside.supervisor.gate is not gate:
+        inside = inside.outer
+    return inside
+
+
+class Supervisor:
+    def __init__(self, gate: Gate, run: Run, retrace: Retrace | None = None) -> None:
+        self.gate = gate
+        self.run = run
+        self.retrace = retrace
+        self.scope = Scope(run.caller, None)
+        self.refusal: str | None = None
+        self.ambiguous: set[str] = set()
+        self.entered: set[str] = set()
+        self._arrivals: dict[str, tuple[str, str, bool]] = {}
+
+    @property
+    def stop_message(self) -> str | None:
+        stopped = self.run.stopped
+        return self.refusal or (stopped and f"[run_stopped] Hexgate stopped this run: {stopped.rstrip('.')}.")
+
+    async def start(self, root: object) -> None:
+        """Decide admission. A caller who is refused leaves `refusal` set."""
+        route = None if ADMISSION in self.run.policy.tree.gates else FREE
+        if refusal := await self._pass(ADMISSION, {"agent": self.run.agent}, route, root):
+            self.refusal = refusal
+            self.run.stopped = self.run.stopped or "the caller was not admitted"
+
+    async def end(self) -> None:
+        self.scope.caller = None
+        await self.gate.end(self.run)
+
+    def attempt(self, tool: str, agent: object, args: Mapping[str, Any], translate: Translator) -> Attempt:
+        """`agent` is the ADK agent that is making the call."""
+        attempt = Attempt(tool, getattr(agent, "name", self.run.agent), args, translate)
+        while agent := getattr(agent, "parent_agent", None):
+            attempt.within += (agent.name,)
+        if (inside := enclosed_by(self.gate)) and inside.supervisor is self:
+            outer = inside.attempt
+            attempt.within += (outer.agent, *outer.within)
+            attempt.trail = (*outer.trail, Step(outer.agent, outer.tool, outer.sent))
+        if tool in self.ambiguous:
+            attempt.obstacle = "two different tools have this name, so no rule can tell them apart"
+        return attempt
+
+    async def call(
+        self,
+        attempt: Attempt,
+        execute: Callable[[dict[str, Any]], Awaitable[Any]],
+        leads_to: tuple[str, str] | None = None,
+    ) -> Any:
+        """The call's result, or its refusal. `leads_to` is the agent that it would start, and the way."""
+        ticket = await self._admit(attempt, leads_to)
+        if not ticket.runs:
+            return ticket.decision.as_error_message()
+        inside = enclosure.set(Enclosure(self, attempt, enclosure.get()))
+        scope = current_scope.set(self.scope)
+        try:
+            result = await execute(ticket.passed)
+        except BaseException as error:
+            await self.gate.finish(self.run, ticket, error=error)
+            raise
+        finally:
+            current_scope.reset(scope)
+            enclosure.reset(inside)
+        if isinstance(result, AsyncGeneratorType):
+            return self._streamed(ticket, result)
+        shown = await self.gate.review(self.run, ticket, result) if self.run.after else result
+        await self.gate.finish(self.run, ticket, result)
+        return shown
+
+    async def node(
+        self,
+        attempt: Attempt,
+        start: Callable[[dict[str, Any]], AsyncGenerator[Event, None]],
+        leads_to: tuple[str, str] | None = None,
+    ) -> AsyncGenerator[Event, None]:
+        """The events of a graph node, whose output is the refusal if it may not run."""
+        ticket = await self._admit(attempt, leads_to)
+        if not ticket.runs:
+            yield Event(output=ticket.decision.as_error_message())
+            return
+        # ADK gives each node a context of its own, or resumes the parent only after the node has ended.
+        outer, scope = enclosure.get(), current_scope.get()
+        enclosure.set(Enclosure(self, attempt, outer))
+        current_scope.set(self.scope)
+        try:
+            async with aclosing(self._streamed(ticket, start(ticket.passed))) as events:
+                async for event in events:
+                    yield event
+        finally:
+            if (inside := enclosure.get()) and inside.attempt is attempt:
+                enclosure.set(outer)
+                current_scope.set(scope)
+
+    async def hand_off(self, agent: object, target: str) -> str | None:
+        """Decide a transfer that a tool has set up. Gives the refusal, if it is refused."""
+        source = getattr(agent, "name", self.run.agent)
+        key = routes.reach_key(self.run.policy, self.run.agent, target, HANDOFF)
+        arguments = routes.reach_arguments(source, target, HANDOFF)
+        refusal = await self._pass(
+            key or AGENT_KEYS[HANDOFF] + target, arguments, None if key else FREE, agent, target
+        )
+        if refusal is None:
+            self._arrivals[target] = (source, HANDOFF, True)
+        return refusal
+
+    async def enter(self, agent: BaseAgent) -> str | None:
+        """Decide whether an agent may start, however it was reached. Gives the refusal, if it is refused."""
+        name, parent, policy = agent.name, agent.parent_agent, self.run.policy
+        if name == self.run.agent and not self.entered:
+            self.entered.add(name)
+            return None
+        if name in self._arrivals:
+            source, way, settled = self._arrivals[name]
+            gated = routes.reach_key(policy, self.run.agent, name, way) is not None
+        else:
+            source, settled = parent.name if parent else self.run.agent, name in self.entered
+            way, gated = routes.way_into(policy, self.run.agent, agent)
+        arguments = routes.reach_arguments(source, name, way)
+        refusal = await self._pass(
+            AGENT_KEYS[way] + name, arguments, None if gated else FREE, agent, settled=settled
+        )
+        if refusal is None:
+            self.entered.add(name)
+        return refusal
+
+    async def _pass(
+        self,
+        key: str,
+        args: dict[str, Any],
+        route: str | None,
+        agent: object,
+        *target: str,
+        settled: bool = False,
+    ) -> str | None:
+        attempt = self.attempt(key, agent, args, partial(_keyed, route))
+        attempt.kind = (
+            Kind.PASSAGE if isinstance(agent, PASSAGES) or not isinstance(agent, BaseAgent) else Kind.ENTRY
+        )
+        attempt.within += target
+        attempt.resumable, attempt.settled = False, settled
+        ticket = await self.gate.admit(self.run, attempt)
+        return None if ticket.runs else ticket.decision.as_error_message()
+
+    async def _admit(self, attempt: Attempt, leads_to: tuple[str, str] | None) -> Ticket:
+        if leads_to:
+            attempt.within += (leads_to[0],)
+        if self.retrace:
+            self.retrace.claim(attempt)
+        ticket = await self.gate.admit(self.run, attempt)
+        if self.retrace and not ticket.runs:
+            self.retrace.steps.clear()
+        if leads_to and ticket.runs:
+            route = ticket.decision.call.route
+            self._arrivals[leads_to[0]] = (
+                attempt.agent,
+                leads_to[1],
+                route == AGENT_KEYS[leads_to[1]] + leads_to[0],
+            )
+        return ticket
+
+    async def _streamed(self, ticket: Ticket, items: AsyncGenerator[Any, None]) -> AsyncGenerator[Any, None]:
+        last = None
+        try:
+            async with aclosing(items):
+                async for item in items:
+                    if not isinstance(item, Event):
+                        last = item
+                        item = await self.gate.review(self.run, ticket, item)
+                    elif item.output is not None:
+                        last = item.output
+                        item.output = await self.gate.review(self.run, ticket, item.output)
+                    yield item
+        except BaseException as error:
+            await self.gate.finish(self.run, ticket, error=error)
+            raise
+        await self.gate.finish(self.run, ticket, last)
+
+
+def _keyed(route: str | None, args: Mapping[str, Any]) -> Translation:
+    return Translation(dict(args), {}, route)

@@ -1,0 +1,48 @@
+"""Governed copies of an agent and of an application."""
+
+from __future__ import annotations
+
+from typing import Any, TypeVar, Unpack
+
+from google.adk.apps import App
+from google.adk.workflow import BaseNode
+
+from hexgate.adapters.google.entry import Entry, Roles
+from hexgate.enforcer.gate import Gate, GateOptions
+from hexgate.runtime import UsageError
+
+N = TypeVar("N", bound=BaseNode)
+
+
+def wrap_google_agent(agent: N, **options: Unpack[GateOptions]) -> N:
+    """A copy of an agent or a graph that obeys the policy under any runner. The original is untouched.
+
+    The caller is the active `HexgateContext`. The options are those of `HexgateRunner`.
+    """
+    return _entry(agent, None, options).guard(agent)
+
+
+def protect(app: App, *, roles: Roles | None = None, **options: Unpack[GateOptions]) -> App:
+    """A governed copy of `app`, for hosts that build their own runner, such as `adk web`.
+
+    `roles` gets ADK's `ReadonlyContext` as each run starts, and gives the caller's roles or a whole
+    `HexgateContext`. It may be async. If it raises, the run is refused. With no `roles`, the caller is
+    the active `HexgateContext`.
+    """
+    if not isinstance(app, App):
+        raise UsageError("protect() takes an App, as in protect(App(name=..., root_agent=agent))")
+    if roles is not None and not callable(roles):
+        raise UsageError("roles must be a function that takes ADK's ReadonlyContext")
+    return governed(app, roles, options)[0]
+
+
+def governed(app: App, roles: Roles | None, options: GateOptions) -> tuple[App, Entry]:
+    root: Any = app.root_agent
+    entry = _entry(root, roles, options)
+    return app.model_copy(update={"root_agent": entry.guard(root), "plugins": [entry, *app.plugins]}), entry
+
+
+def _entry(root: object, roles: Roles | None, options: GateOptions) -> Entry:
+    if not isinstance(root, BaseNode):
+        raise UsageError(f"expected an ADK agent or workflow, not {type(root).__name__}")
+    return Entry(Gate(root.name, **options), roles)

@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.postgres import Postgres
+
 ROOT = Path(__file__).parent.parent
 
 settings.register_profile(
@@ -27,6 +29,8 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     monkeypatch.setenv("DO_NOT_TRACK", "1")
     monkeypatch.setenv("LITELLM_LOCAL_MODEL_COST_MAP", "True")
+    # Without this, older ADK asks the cloud metadata address for credentials before each MCP session.
+    monkeypatch.setenv("GOOGLE_API_USE_CLIENT_CERTIFICATE", "false")
     monkeypatch.setenv("NO_PROXY", "127.0.0.1,localhost")
 
 
@@ -39,3 +43,18 @@ def cli():
         return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    server = Postgres()
+    yield server
+    server.close()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def each_store(request, monkeypatch):
+    """Runs the test on both stores, chosen as users choose them: by the environment."""
+    if request.param == "postgres":
+        monkeypatch.setenv("HEXGATE_STORE", request.getfixturevalue("postgres").new_database())
+    return request.param

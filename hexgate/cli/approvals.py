@@ -1,0 +1,112 @@
+"""`hexgate approvals`."""
+
+import json
+import sys
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from hexgate.approvals import ApprovalError, ApprovalRequest
+from hexgate.cli.output import FINDINGS, json_option, lines, moment, print_json, print_table
+from hexgate.cli.settings import existing_control
+from hexgate.runtime.text import visible
+
+
+@click.group("approvals", epilog="Example: hexgate approvals approve req_1a2b --as dana --role sre_lead")
+def command() -> None:
+    """List and answer held calls.
+
+    The command believes --as and --role, so anyone who can run it on the store can approve.
+    """
+
+
+@command.command("list", epilog="Example: hexgate approvals list --json")
+@click.option("--all", "everything", is_flag=True, help="Also those that are answered, spent or expired.")
+@click.option("--limit", type=click.IntRange(1), default=1000, show_default=True)
+@json_option
+def list_requests(everything: bool, limit: int, as_json: bool) -> None:
+    """Print the pending requests, newest first."""
+    found = existing_control().requests(None if everything else "pending", limit=limit)
+    if as_json:
+        print_json(list(map(asdict, found)))
+    elif not found:
+        click.echo("No requests." if everything else "No requests are waiting.")
+    else:
+        rows = (
+            (each.id, each.status, each.user_id, each.tool, moment(each.expires), _brief(each))
+            for each in found
+        )
+        print_table(("ID", "STATUS", "USER", "TOOL", "EXPIRES", "ARGUMENTS"), rows)
+
+
+@command.command(epilog="Example: hexgate approvals show req_1a2b")
+@click.argument("request_id")
+@json_option
+def show(request_id: str, as_json: bool) -> None:
+    """Print one request, with its whole call."""
+    _print(existing_control().request(request_id), as_json)
+
+
+def _answer_options(function: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        json_option,
+        click.option("--reason", help="Recorded and, on a denial, shown to the model."),
+        click.option("--role", "roles", multiple=True, help="A role that you hold. Repeat it for several."),
+        click.option("--as", "user", required=True, metavar="USER", help="Who is answering."),
+        click.argument("request_id"),
+    ):
+        function = option(function)
+    return function
+
+
+@command.command(epilog="Example: hexgate approvals approve req_1a2b --as dana --role sre_lead")
+@_answer_options
+def approve(as_json: bool, **answer: Any) -> None:
+    """Let a held call run once."""
+    _answer(existing_control().approve, answer, as_json)
+
+
+@command.command(
+    epilog='Example: hexgate approvals deny req_1a2b --as dana --role sre_lead --reason "not today"'
+)
+@_answer_options
+def deny(as_json: bool, **answer: Any) -> None:
+    """Refuse a held call."""
+    _answer(existing_control().deny, answer, as_json)
+
+
+def _answer(give: Callable[..., ApprovalRequest], answer: dict[str, Any], as_json: bool) -> None:
+    try:
+        _print(give(**answer), as_json)
+    except ApprovalError as error:
+        click.echo(
+            json.dumps({"error": str(error)}) if as_json else lines(f"refused: {error}"), err=not as_json
+        )
+        sys.exit(FINDINGS)
+
+
+def _brief(request: ApprovalRequest) -> str:
+    text = json.dumps(request.args, ensure_ascii=False)
+    return text if len(text) <= 120 else f"{text[:100]}... (`show` has all {len(text)} characters)"
+
+
+def _print(request: ApprovalRequest, as_json: bool) -> None:
+    if as_json:
+        print_json(asdict(request))
+        return
+    fields = {
+        "request": f"{request.id} ({request.status}, until {moment(request.expires)})",
+        "asked by": f"{request.user_id} ({', '.join(request.roles) or 'no roles'}), in session {request.session_id}",
+        "call": f"{request.tool}, by the agent {request.agent}",
+        "held because": f"{request.reason} ({request.rule})",
+        "approvers": ", ".join(request.approvers) or "anyone but the requester",
+    }
+    if request.answered_by:
+        fields["answered by"] = request.answered_by + (
+            f": {request.answer_reason}" if request.answer_reason else ""
+        )
+    for name, value in fields.items():
+        click.echo(f"{name:<13}{visible(value)}")
+    click.echo(lines("arguments    " + json.dumps(request.args, indent=2, ensure_ascii=False)))

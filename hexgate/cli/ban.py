@@ -1,0 +1,38 @@
+"""`hexgate ban`."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from hexgate.cli.output import json_option, moment, print_json
+from hexgate.cli.settings import DURATION, existing_control, operator
+from hexgate.runtime.text import visible
+
+
+def subject_options(function: Callable[..., None]) -> Callable[..., None]:
+    by = click.option(
+        "--as", "by", default=operator, metavar="USER", help="Who is doing this. The default is your login."
+    )
+    function = by(json_option(function))
+    for kind in ("tool", "agent", "user"):
+        function = click.option(f"--{kind}", metavar="NAME", help=f"The {kind}'s exact name.")(function)
+    return function
+
+
+@click.command("ban", epilog='Example: hexgate ban --user ana --reason "token leaked" --for 1h')
+@subject_options
+@click.option("--reason", help="Recorded, and shown to the model.")
+@click.option(
+    "--for", "duration", type=DURATION, help="How long, such as 1h. The default is until it is lifted."
+)
+def command(as_json: bool, **given: Any) -> None:
+    """Stop a user, an agent or a tool, before its next call, in every process that uses this store."""
+    control = existing_control()
+    ban = control.ban(**given)
+    if as_json:
+        print_json(asdict(ban))
+    else:
+        until = moment(ban.until) if ban.until else "it is lifted"
+        click.echo(visible(f"In {control.store.name}, {ban} until {until}."))

@@ -12,7 +12,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from hexgate import telemetry
 from hexgate.approvals import ApprovalRequest
@@ -20,14 +20,21 @@ from hexgate.audit.masking import Masker
 from hexgate.enforcer.attempts import Attempt, Kind, Ticket, Translation
 from hexgate.enforcer.commit import Commit, about
 from hexgate.enforcer.control import Control, KeySetting, StoreSetting
+from hexgate.enforcer.flow_witness import flow_witness
 from hexgate.enforcer.guards import GuardFunction, Guards, Refuse, Rewrite
 from hexgate.enforcer.metering import add_usage, usage_meters
 from hexgate.enforcer.run import Run
 from hexgate.enforcer.sources import PolicySetting, find_policy
-from hexgate.policy import PolicySet
+from hexgate.enforcer.witness import Seen
+from hexgate.policy import Plan, PolicySet
+from hexgate.policy.facts import TRUST
+from hexgate.policy.tree import TrustBar
 from hexgate.runtime import Call, Decision, HexgateContext, HexgateError, Outcome, Ruling, UsageError
 from hexgate.runtime.decision import refusal
 from hexgate.store import StoreError
+
+if TYPE_CHECKING:
+    from hexgate.identity import TrustChecker
 
 logger = logging.getLogger("hexgate")
 
@@ -45,6 +52,7 @@ class GateOptions(TypedDict, total=False):
     guards: Iterable[GuardFunction] | None
     store: StoreSetting
     signing_key: KeySetting
+    trust: TrustChecker | None
     shadow: bool
     hide_forbidden_tools: bool
 
@@ -59,6 +67,7 @@ class Gate:
         self.hides_tools = options.get("hide_forbidden_tools", False) and not self.shadow
         self._handler = options.get("approval_handler")
         self._notify = options.get("on_approval_request")
+        self._trust = options.get("trust")
         self._guards = Guards(options.get("guards") or ())
         self.source = find_policy(
             options.get("policy"),
@@ -85,6 +94,8 @@ class Gate:
         policy = self.source.policy
         run = Run(run_id, app, self.agent, caller, policy, self._guards.enabled(policy))
         await self.count(run, {"invocations": 1})
+        if witness := await flow_witness(run, self.control):
+            run.witnesses.append(witness)
         return run
 
     async def admit(self, run: Run, attempt: Attempt) -> Ticket:
@@ -117,6 +128,16 @@ class Gate:
                 if not self.shadow:
                     return _WITHHELD.format(tool=ticket.decision.tool, reason=answer.reason)
         return result
+
+    async def observe(self, run: Run, seen: Seen) -> None:
+        for witness in run.witnesses:
+            try:
+                await witness.observe(seen)
+            except Exception as error:
+                cause = str(error) if isinstance(error, StoreError) else type(error).__name__
+                logger.error("What a run read could not be tracked: %s", cause)
+                if not self.shadow:
+                    run.stopped = run.stopped or f"what it read could not be tracked ({cause})"
 
     async def finish(
         self, run: Run, ticket: Ticket, result: Any = None, error: BaseException | None = None
@@ -157,6 +178,14 @@ class Gate:
     async def end(self, run: Run) -> None:
         """Close the run to further calls, and sign a head over its records."""
         run.ended = True
+        await self.flush(run)
+
+    async def flush(self, run: Run) -> None:
+        for witness in run.witnesses:
+            try:
+                await witness.flush()
+            except Exception as error:
+                logger.error("Could not store what was seen in a run: %s", error)
         await self.seal()
 
     async def note(self, run: Run, kind: str, fields: Mapping[str, Any]) -> None:
@@ -193,6 +222,8 @@ class Gate:
             objection = f"the run was stopped, as {run.stopped}" if run.stopped else "its run has ended"
         call = Call(attempt.tool, translation.judged, run.caller, attempt.agent, translation.route)
         plan = run.policy.plan(run.caller.user_roles, call.tool, call.route)
+        if plan.possible and not objection and not attempt.settled and (plan.bars or run.witnesses):
+            call = await self._gather(run, call, plan)
         masker = Masker(plan.redact)
         commit = Commit(
             self.control.keyring.writer,
@@ -218,6 +249,24 @@ class Gate:
         if commit.opened and self._notify:
             await _call_back("on_approval_request", self._notify, commit.opened)
         return Ticket(decision, commit.runs, translation.passed, masker, commit.record)
+
+    async def _gather(self, run: Run, call: Call, plan: Plan) -> Call:
+        facts: dict[str, Any] = {}
+        if plan.bars:
+            facts[TRUST] = {bar: await self._unmet(bar) for bar in plan.bars}
+        for witness in run.witnesses:
+            facts.update(await witness.gather(call, plan) or ())
+        return call._replace(facts=facts) if facts else call
+
+    async def _unmet(self, bar: TrustBar) -> str | None:
+        if self._trust is None:
+            from hexgate.identity import TrustChecker
+
+            self._trust = TrustChecker()
+        denial = await self._trust.check_async(**bar._asdict())
+        return (
+            None if denial is None else f"the agent is not trusted enough ({denial.reason}): {denial.detail}"
+        )
 
     async def _unbanned(self, commit: Commit) -> bool:
         try:

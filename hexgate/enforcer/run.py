@@ -9,6 +9,7 @@ from typing import Any
 
 from hexgate.audit.masking import Masker
 from hexgate.enforcer.guards import Guard
+from hexgate.enforcer.witness import Witness
 from hexgate.policy import PolicySet
 from hexgate.policy.facts import FACTS
 from hexgate.runtime import Decision, HexgateContext
@@ -42,6 +43,7 @@ class Run:
         self.succeeded: list[str] = []
         self.stopped: str | None = None
         self.ended = False
+        self.witnesses: list[Witness] = []
         self._started = time.monotonic()
         self._refused_this_turn: dict[int, str] = {}
         self._refused: Counter[int] = Counter()

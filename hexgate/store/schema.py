@@ -1,5 +1,6 @@
 """The tables, as numbered migrations. A released migration never changes."""
 
+from hexgate.store import console, integrity, provenance
 from hexgate.store.contract import StoreError, Transaction
 
 # `{key}` is a 64-bit primary key, which in SQLite must be spelt INTEGER to be the row's own address.
@@ -23,6 +24,9 @@ MIGRATIONS: list[list[str]] = [
         ) {clustered}""",
         "CREATE TABLE hexgate_budgets (bucket TEXT PRIMARY KEY, keep BIGINT, body TEXT NOT NULL) {clustered}",
         "CREATE TABLE hexgate_bans (subject TEXT PRIMARY KEY, until DOUBLE PRECISION, body TEXT NOT NULL) {clustered}",
+        *provenance.TABLES,
+        *integrity.TABLES,
+        *console.TABLES,
     ],
 ]
 

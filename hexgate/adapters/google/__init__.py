@@ -1,7 +1,34 @@
 """Hexgate for Google's Agent Development Kit."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from hexgate.adapters.google.coverage import Coverage
 from hexgate.adapters.google.runner import HexgateRunner
 from hexgate.adapters.google.wrapping import protect, wrap_google_agent
 
-__all__ = ["Coverage", "HexgateRunner", "protect", "wrap_google_agent"]
+if TYPE_CHECKING:
+    from hexgate.adapters.google.openentity import (
+        MoltbotDenLiveness,
+        OpenEntityGate,
+        mcp_toolsets,
+        open_entity_verified,
+    )
+
+__all__ = [
+    "Coverage",
+    "HexgateRunner",
+    "MoltbotDenLiveness",
+    "OpenEntityGate",
+    "mcp_toolsets",
+    "open_entity_verified",
+    "protect",
+    "wrap_google_agent",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """The Open Entity pieces load only when they are used."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.openentity"), name)

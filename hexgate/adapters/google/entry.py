@@ -28,8 +28,10 @@ from google.adk.workflow import BaseNode
 from google.genai import types
 
 from hexgate.adapters.google import nodes, private, tools
+from hexgate.adapters.google.hearing import hear_memory, hear_user
 from hexgate.adapters.google.resuming import Retrace
 from hexgate.adapters.google.supervisor import Supervisor, enclosed_by
+from hexgate.adapters.google.tracing import trace_hosted_run
 from hexgate.adapters.google.watch import Watch, said
 from hexgate.enforcer.gate import Gate
 from hexgate.runtime import HexgateContext, UsageError, get_current_context
@@ -131,7 +133,7 @@ class Entry(BasePlugin):
 
     async def leave(self, invocation: InvocationContext) -> None:
         if (watch := self._watch(invocation)) and not watch.owned:
-            await self.gate.seal()
+            await self.gate.flush(watch.supervisor.run)
 
     @asynccontextmanager
     async def lone_call(self, context: object) -> AsyncIterator[Supervisor]:
@@ -183,6 +185,11 @@ class Entry(BasePlugin):
             started.supervisor = supervisor
             if started.retrace:
                 run.carry_on(started.retrace.snapshot)
+        else:
+            trace_hosted_run(caller, self.gate.agent)
+        hear_memory(supervisor, invocation)
+        if not supervisor.retrace:
+            await hear_user(supervisor, _newest_message(invocation))
         await supervisor.start(root)
         return supervisor
 
@@ -197,6 +204,12 @@ class Entry(BasePlugin):
         return HexgateContext(
             user_id=user_id, session_id=session_id, user_roles=() if answer is None else answer
         )
+
+
+def _newest_message(invocation: InvocationContext) -> types.Content | None:
+    # In an invocation that is being resumed, `user_content` is the message that first began it.
+    events = invocation.session.events
+    return events[-1].content if events and events[-1].author == "user" else invocation.user_content
 
 
 def caller_for(context: HexgateContext | None, user_id: str | None, session_id: str | None) -> HexgateContext:

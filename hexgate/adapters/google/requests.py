@@ -18,6 +18,7 @@ from hexgate.adapters.google import routes
 from hexgate.adapters.google.arguments import as_sent
 from hexgate.adapters.google.supervisor import Supervisor
 from hexgate.enforcer.attempts import Kind
+from hexgate.enforcer.witness import Seen, Source
 
 logger = logging.getLogger("hexgate")
 
@@ -54,6 +55,7 @@ async def withhold_provider_tools(
                 attempt = supervisor.attempt(name, agent, {}, as_sent)
                 attempt.kind = Kind.OFFER
                 if (await supervisor.gate.admit(supervisor.run, attempt)).runs:
+                    await supervisor.observe(Seen(Source.RESULT, None, attempt.agent, name))
                     continue
                 refused.add(name)
             withheld[field] = None

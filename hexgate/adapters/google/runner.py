@@ -22,6 +22,7 @@ from hexgate.adapters.google.coverage import Coverage, coverage
 from hexgate.adapters.google.entry import Launch, caller_for, launch
 from hexgate.adapters.google.resuming import Retrace
 from hexgate.adapters.google.stepping import in_context, in_thread
+from hexgate.adapters.google.tracing import trace_run
 from hexgate.adapters.google.wrapping import governed
 from hexgate.approvals import ApprovalError
 from hexgate.enforcer.control import Control
@@ -239,6 +240,7 @@ class HexgateRunner(Runner):
         variables, started = contextvars.copy_context(), Launch(self._entry, retrace)
         scope = variables.run(enter, caller)
         variables.run(launch.set, started)
+        variables.run(trace_run, caller, self._entry.gate.agent)
         events = variables.run(start, user_id=caller.user_id, session_id=caller.session_id)
         try:
             while (event := await in_context(variables, anext(events, None))) is not None:

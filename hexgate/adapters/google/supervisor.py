@@ -19,6 +19,7 @@ from hexgate.adapters.google.routes import HANDOFF
 from hexgate.enforcer.attempts import Attempt, Kind, Step, Ticket, Translation
 from hexgate.enforcer.gate import Gate
 from hexgate.enforcer.run import Run
+from hexgate.enforcer.witness import Seen, Source
 from hexgate.policy.tree import ADMISSION, AGENT_KEYS
 from hexgate.runtime import FREE
 from hexgate.runtime.context import Scope, current_scope
@@ -53,6 +54,7 @@ class Supervisor:
         self.scope = Scope(run.caller, None)
         self.refusal: str | None = None
         self.ambiguous: set[str] = set()
+        self.described: set[tuple[str, str]] = set()
         self.entered: set[str] = set()
         self._arrivals: dict[str, tuple[str, str, bool]] = {}
 
@@ -71,6 +73,9 @@ class Supervisor:
     async def end(self) -> None:
         self.scope.caller = None
         await self.gate.end(self.run)
+
+    async def observe(self, seen: Seen) -> None:
+        await self.gate.observe(self.run, seen)
 
     def attempt(self, tool: str, agent: object, args: Mapping[str, Any], translate: Translator) -> Attempt:
         """`agent` is the ADK agent that is making the call."""
@@ -100,14 +105,14 @@ class Supervisor:
         try:
             result = await execute(ticket.passed)
         except BaseException as error:
-            await self.gate.finish(self.run, ticket, error=error)
+            await self._failed(ticket, error)
             raise
         finally:
             current_scope.reset(scope)
             enclosure.reset(inside)
         if isinstance(result, AsyncGeneratorType):
             return self._streamed(ticket, result)
-        shown = await self.gate.review(self.run, ticket, result) if self.run.after else result
+        shown = await self._shown(ticket, result)
         await self.gate.finish(self.run, ticket, result)
         return shown
 
@@ -202,6 +207,24 @@ class Supervisor:
             )
         return ticket
 
+    async def _shown(self, ticket: Ticket, result: Any) -> Any:
+        if self.run.after:
+            result = await self.gate.review(self.run, ticket, result)
+        await self._observe_result(ticket, result)
+        return result
+
+    async def _failed(self, ticket: Ticket, error: BaseException) -> None:
+        if isinstance(error, Exception):
+            # An error callback may hand the message to the model.
+            await self._observe_result(ticket, str(error))
+        await self.gate.finish(self.run, ticket, error=error)
+
+    def _observe_result(self, ticket: Ticket, value: Any) -> Awaitable[None]:
+        call = ticket.decision.call
+        return self.gate.observe(
+            self.run, Seen(Source.RESULT, value, call.agent, call.tool, call, ticket.record)
+        )
+
     async def _streamed(self, ticket: Ticket, items: AsyncGenerator[Any, None]) -> AsyncGenerator[Any, None]:
         last = None
         try:
@@ -209,13 +232,13 @@ class Supervisor:
                 async for item in items:
                     if not isinstance(item, Event):
                         last = item
-                        item = await self.gate.review(self.run, ticket, item)
+                        item = await self._shown(ticket, item)
                     elif item.output is not None:
                         last = item.output
-                        item.output = await self.gate.review(self.run, ticket, item.output)
+                        item.output = await self._shown(ticket, item.output)
                     yield item
         except BaseException as error:
-            await self.gate.finish(self.run, ticket, error=error)
+            await self._failed(ticket, error)
             raise
         await self.gate.finish(self.run, ticket, last)
 

@@ -21,6 +21,8 @@ from hexgate.enforcer.attempts import Attempt, Translation
 if TYPE_CHECKING:
     from hexgate.adapters.google.entry import Entry
 
+# Set on a tool's context once its call has been to the gate.
+GATED = "hexgate_gated"
 _FRONT = "hexgate_front"
 
 
@@ -83,6 +85,7 @@ class Front:
             return await self.tool.run_async(args=args, tool_context=tool_context)
         supervisor = self.entry.supervisor_of(tool_context)
         if supervisor is not None:
+            vars(tool_context)[GATED] = True
             return await self._run(supervisor, private.invocation_of(tool_context).agent, args, tool_context)
         async with self.entry.lone_call(tool_context) as supervisor:
             return await self._run(supervisor, None, args, tool_context)

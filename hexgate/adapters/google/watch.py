@@ -17,11 +17,12 @@ from google.adk.plugins import BasePlugin
 from google.adk.tools import BaseTool
 from google.genai import types
 
-from hexgate.adapters.google import private, requests, routes
+from hexgate.adapters.google import hearing, private, requests, routes
 from hexgate.adapters.google.arguments import drop_undeclared
 from hexgate.adapters.google.nodes import arm_context
 from hexgate.adapters.google.supervisor import Supervisor
-from hexgate.adapters.google.tools import Front, GatedTools, front_of, gated
+from hexgate.adapters.google.tools import GATED, Front, GatedTools, front_of, gated
+from hexgate.enforcer.witness import Seen, Source
 
 if TYPE_CHECKING:
     from hexgate.adapters.google.entry import Entry
@@ -84,6 +85,9 @@ class Watch(BasePlugin):
                 invocation.live_request_queue.close()
             return LlmResponse(content=said(message), error_code=STOPPED, error_message=message)
         self._take_stock(invocation)
+        await hearing.hear_descriptions(
+            supervisor, callback_context.agent_name, llm_request.tools_dict.values()
+        )
         if not isinstance(invocation.agent, LlmAgent):
             await self._last_before_model(callback_context, llm_request)
         elif supervisor.retrace:
@@ -92,6 +96,7 @@ class Watch(BasePlugin):
 
     async def after_model_callback(self, *, callback_context: Context, llm_response: LlmResponse) -> None:
         arm_context(callback_context)
+        await hearing.hear_model(self.supervisor, callback_context.agent_name, llm_response)
         usage = llm_response.usage_metadata
         if usage and not llm_response.partial:
             total, given = usage.total_token_count or 0, usage.prompt_token_count or 0
@@ -132,7 +137,15 @@ class Watch(BasePlugin):
         )
         attempt.obstacle = None if routes.is_control(tool) else obstacle
         ticket = await supervisor.gate.admit(supervisor.run, attempt)
+        vars(tool_context)[GATED] = not ticket.runs
         return None if ticket.runs else {"result": ticket.decision.as_error_message()}
+
+    async def after_tool_callback(
+        self, *, tool: BaseTool, tool_args: dict[str, Any], tool_context: Context, result: Any
+    ) -> None:
+        if not vars(tool_context).get(GATED):
+            # A callback or a plugin answered in the tool's place, as a cache does.
+            await self.supervisor.observe(Seen(Source.RESULT, result, tool_context.agent_name, tool.name))
 
     def _armed(self, agent: LlmAgent, invocation: InvocationContext) -> LlmAgent:
         armed = copy.copy(agent)

@@ -1,0 +1,1 @@
+TABLES: list[str] = []

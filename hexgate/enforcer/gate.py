@@ -31,7 +31,7 @@ from hexgate.policy.facts import TRUST
 from hexgate.policy.tree import TrustBar
 from hexgate.runtime import Call, Decision, HexgateContext, HexgateError, Outcome, Ruling, UsageError
 from hexgate.runtime.decision import refusal
-from hexgate.store import StoreError
+from hexgate.store import StoreError, Transaction
 
 if TYPE_CHECKING:
     from hexgate.identity import TrustChecker
@@ -110,6 +110,9 @@ class Gate:
             ticket = Ticket(refusal(call, f"it could not be recorded, as {cause}"), False, {}, Masker())
             run.note_refusal(ticket.decision)
         ticket.started = time.perf_counter()
+        if attempt.kind is Kind.CALL:
+            for witness in run.witnesses:
+                witness.tally(attempt.tool, ticket.decision.ruling.outcome)
         if ticket.record or not ticket.runs:
             tool, seconds = ticket.masker.label(attempt.tool), ticket.started - started
             telemetry.report_decision(
@@ -157,6 +160,9 @@ class Gate:
             fields.update(status="error", error="the tool returned an error")
         elif call.tool not in run.succeeded:
             run.succeeded.append(call.tool)
+        if fields["status"] == "error":
+            for witness in run.witnesses:
+                witness.tally(call.tool, "error")
         if ticket.withheld:
             fields["withheld"] = masker.text(ticket.withheld)
         if ticket.decision.ruling.request_id:
@@ -181,11 +187,17 @@ class Gate:
         await self.flush(run)
 
     async def flush(self, run: Run) -> None:
-        for witness in run.witnesses:
-            try:
-                await witness.flush()
-            except Exception as error:
-                logger.error("Could not store what was seen in a run: %s", error)
+        """Write what the witnesses hold, and sign a head over the records, in one transaction."""
+        if works := [work for witness in run.witnesses if (work := witness.unsaved())]:
+            writer = self.control.keyring.writer
+
+            def save_and_seal(tx: Transaction) -> None:
+                for work in works:
+                    work(tx)
+                writer.seal(tx)
+
+            if await self._try_to("store what was seen in a run", save_and_seal):
+                return
         await self.seal()
 
     async def note(self, run: Run, kind: str, fields: Mapping[str, Any]) -> None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 from hexgate.policy import Plan
 from hexgate.runtime import Call
+from hexgate.store.contract import Work
 
 
 class Source(StrEnum):
@@ -43,5 +44,13 @@ class Witness(Protocol):
 
     async def observe(self, seen: Seen) -> None: ...
 
-    async def flush(self) -> None:
-        """The run has ended or paused, and its records are about to be sealed. This may be called again."""
+    def tally(self, tool: str, event: str) -> None:
+        """A tool call was decided, and `event` is the outcome, or it ran and failed, and `event` is `error`."""
+        return None
+
+    def unsaved(self) -> Work[object] | None:
+        """What to write, if anything, in the transaction that seals the run's records.
+
+        The run has ended or paused, so this may be asked again. A failure is logged, and not tried again.
+        """
+        return None

@@ -4,17 +4,20 @@
 much of it is in use, and `Call.facts[TRUST]` each `TrustBar` to why it is not met, or to None if it is.
 """
 
+import math
 from typing import Any
 
 from hexgate.runtime.decision import UNITS
 
 LIMITS = "limits"
 TRUST = "trust"
+INTEGRITY = "integrity"
 
 TOKEN_METRICS = ("llm_calls", "input_tokens", "output_tokens", "total_tokens")
 USAGE_METRICS = ("invocations", "tool_calls", "denials", *TOKEN_METRICS)
 USAGE_WINDOWS = {name: int(name[:-1]) * UNITS[name[-1]] for name in ("5m", "1h", "24h", "7d", "30d")}
 USAGE_ROOTS = ("agent_usage", "user_usage")
+INTEGRITY_SCORES = ("score", "adversarial", "behavioural", "governance", "recovery", "drift")
 
 _RUN_COUNTS = ("tool_calls", "calls_of_this_tool", "denials", "approvals", "errors", *TOKEN_METRICS)
 _USAGE = {f"{metric}_{window}": 0 for metric in USAGE_METRICS for window in USAGE_WINDOWS}
@@ -23,4 +26,7 @@ FACTS: dict[str, dict[str, Any]] = {
     "run": {"id": "", "agent": "", "elapsed_seconds": 0.0, "tools_used": (), "tools_succeeded": ()}
     | dict.fromkeys(_RUN_COUNTS, 0),
     **dict.fromkeys(USAGE_ROOTS, _USAGE),
+    # With no session there are no findings, and nothing to score: no test of NaN is true or false.
+    INTEGRITY: {"flagged": False, "severity": 0, "findings": 0, "kinds": (), "sources": (), "unseen": 0}
+    | dict.fromkeys(INTEGRITY_SCORES, math.nan),
 }

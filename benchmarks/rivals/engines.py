@@ -125,7 +125,6 @@ def edictum_guard():
 
     unsafe = {"args.env": {"not_in": SAFE}}
     rules = {"restart_service": unsafe, "scale_deployment": {"any": [{"args.replicas": {"gt": 10}}, unsafe]}}
-    block = {"action": "block", "message": "no"}
     ruleset = {
         "apiVersion": "edictum/v1",
         "kind": "Ruleset",

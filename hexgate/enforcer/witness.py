@@ -46,7 +46,7 @@ class Witness(Protocol):
 
     def tally(self, tool: str, event: str) -> None:
         """A tool call was decided, and `event` is the outcome, or it ran and failed, and `event` is `error`."""
-        return None
+        return
 
     def unsaved(self) -> Work[object] | None:
         """What to write, if anything, in the transaction that seals the run's records.

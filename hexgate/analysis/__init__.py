@@ -1,0 +1,1 @@
+"""Check, test, explain, diff, learn and replay: data in, data out."""

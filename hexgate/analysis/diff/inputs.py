@@ -1,0 +1,215 @@
+"""The parts of a call as unknowns, and a solver's model read back as a call."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import z3
+
+from hexgate.analysis.diff import logic
+from hexgate.analysis.diff.examples import Example
+from hexgate.analysis.diff.logic import Unmodelled, all_of, holds_in, implies, negation, string, text_in
+from hexgate.analysis.diff.names import Unlisted
+from hexgate.analysis.diff.sides import Caller, RoleName, Stranger, Tail, Test
+from hexgate.analysis.diff.unknowns import KINDS, STAND_IN, Known, Unknown, Value, Wish, World
+from hexgate.policy import expressions as x
+from hexgate.policy.facts import FACTS, USAGE_ROOTS
+from hexgate.policy.values import MISSING, kind
+
+MAX_EXAMPLE_SIZE = 2_000_000
+_SPELLINGS = 5
+
+
+class Vocabulary(NamedTuple):
+    """The names that either policy has."""
+
+    roles: frozenset[str]
+    tools: frozenset[str]
+
+
+class Inputs:
+    """One call by a caller who holds at least the roles in `caller`, or none if that is empty."""
+
+    def __init__(self, caller: Caller, vocabulary: Vocabulary) -> None:
+        self.world = World()
+        self.args = Unknown(self.world, "args", ["mapping"], always=True)
+        self.ctx = Unknown(self.world, "ctx", ["mapping"], always=True)
+        self._caller, self._vocabulary = caller, vocabulary
+        self._named: dict[object, Unknown] = {}
+
+    def named(self, path: x.Path, test: Test) -> Value:
+        if path.root == "consts":
+            return Known(test.consts[path.fields[0]])
+        if path.root == "role":
+            return self.role(test.role)
+        if path.root == "tool":
+            return self._tool(test.tool) if isinstance(test.tool, Tail) else Known(test.tool)
+        if path.root in USAGE_ROOTS and test.usage_required:
+            count = self._fact(path.root, path.fields[0]).number
+            if (key := ("required", str(path))) not in self._named:
+                self._named[key] = self.world.number(str(path), _gathered(path.root), count)
+            return self._named[key]
+        if path.root in FACTS:
+            return self._fact(path.root, path.fields[0])
+        if (name := str(path)) == "user.roles":
+            return self.roles()
+        if name not in ("agent", "user.id"):
+            raise Unmodelled(f"the rule reads `{name}`, which cannot be compared")
+        if name not in self._named:
+            value = self._named[name] = Unknown(self.world, name, ["string"])
+            self.world.axioms.append(negation(value.among(frozenset([""]))))
+            self.world.wish(Wish.REAL, value.text != string(""))
+        return self._named[name]
+
+    def role(self, role: RoleName | None) -> Value:
+        if not isinstance(role, Stranger):
+            return Known(role)
+        if role not in self._named:
+            value = self._named[role] = Unknown(self.world, "role", ["string"], always=True)
+            self.world.axioms.append(negation(value.among(self._vocabulary.roles)))
+            self.world.wish(Wish.LEGIBLE, value.text == string(role.sample))
+        return self._named[role]
+
+    def roles(self) -> Value:
+        if not self._caller:
+            return Known([])
+        if "user.roles" not in self._named:
+            self._named["user.roles"] = Unknown(self.world, "user.roles", ["list"], always=True)
+            self._named["user.roles"].item_kind = "string"
+        return self._named["user.roles"]
+
+    def _tool(self, tail: Tail) -> Unknown:
+        if "tool" not in self._named:
+            self._named["tool"] = self._unlisted(tail.name)
+        whole = self._named["tool"]
+        if tail.skip and tail not in self._named:
+            rest = self._named[tail] = Unknown(self.world, "tool", ["string"], always=True)
+            self.world.axioms.append(
+                whole.text == z3.Concat(string(tail.name.sample[: tail.skip]), rest.text)
+            )
+        return self._named[tail] if tail.skip else whole
+
+    def _unlisted(self, name: Unlisted) -> Unknown:
+        value = Unknown(self.world, "tool", ["string"], always=True)
+        wild = {"*": logic.ANYTHING, "?": logic.characters(0, logic.LAST_CHARACTER)}
+        for glob in sorted(name.fits | name.misses):
+            language = logic.sequence(*(wild[each] if each in wild else logic.exactly(each) for each in glob))
+            self.world.axioms.append(z3.InRe(value.text, language) == (glob in name.fits))
+        self.world.axioms.append(negation(value.among(self._vocabulary.tools | {""})))
+        self.world.wish(Wish.LEGIBLE, value.text == string(name.sample))
+        return value
+
+    def _fact(self, root: str, name: str) -> Unknown:
+        if (root, name) not in self._named:
+            default = FACTS[root][name]
+            value = self._named[root, name] = Unknown(self.world, name, [kind(default) or ""], always=True)
+            value.item_kind = "string"
+            if kind(default) == "number":
+                if isinstance(default, int):
+                    value.number = z3.ToReal(z3.Int(value.name))
+                self.world.axioms.append(value.number >= 0)
+            if root in USAGE_ROOTS:
+                self.world.axioms.append(implies(negation(_gathered(root)), value.number == 0))
+        return self._named[root, name]
+
+    def close(self) -> None:
+        self.world.close()
+        if roles := self._named.get("user.roles"):
+            for index, item in enumerate(roles.items):
+                distinct = all_of(*(item.text != other.text for other in roles.items[:index]))
+                self.world.axioms.append(implies(roles.has_item(index), distinct))
+
+    def examples(self, model: Any) -> Iterator[Example]:
+        """Calls that may be the one that `model` describes."""
+        for spelling in range(_SPELLINGS):
+            read = _Decoder(model, spelling).value
+            found = {key: read(value) for key, value in self._named.items()}
+            present = {key: value for key, value in found.items() if value is not MISSING}
+            roles = [
+                found.get(each, each.sample) if isinstance(each, Stranger) else each for each in self._caller
+            ]
+            facts = {
+                root: {name: found[root, name] for name in FACTS[root] if (root, name) in found}
+                for root in FACTS
+                if root not in USAGE_ROOTS or holds_in(model, _gathered(root))
+            }
+            yield Example(
+                roles=_arranged(roles, found.get("user.roles", roles)),
+                name=found.get("tool"),
+                args=read(self.args),
+                attributes=read(self.ctx),
+                user_id=present.get("user.id", "" if "user.id" in found else None),
+                agent=present.get("agent"),
+                facts={root: fields for root, fields in facts.items() if fields},
+            )
+
+
+def _gathered(root: str) -> logic.Formula:
+    return z3.Bool(f"{root} is gathered")
+
+
+def _arranged(judged: list[str], held: list[str]) -> tuple[str, ...]:
+    """As many distinct roles as `held` has, with those that are to be judged first."""
+    others = [name for name in dict.fromkeys(held) if name not in judged]
+    padding = [f"{STAND_IN}_{number}" for number in range(len(held) - len(judged) - len(others))]
+    return (*judged, *padding, *others)
+
+
+class _Decoder(NamedTuple):
+    """A model fixes a text's length, path and host apart from the text. `spelling` is a way to unite them."""
+
+    model: Any
+    spelling: int
+
+    def value(self, value: Value, seen: tuple[Value, ...] = ()) -> Any:
+        if isinstance(value, Known):
+            return value.value
+        for same, twin in value.twins:
+            if twin not in seen and holds_in(self.model, same):
+                return self.value(twin, (*seen, value))
+        match next((each for each in KINDS if holds_in(self.model, value.has_kind(each))), None):
+            case "string":
+                return self._text(value)
+            case "number":
+                number = self.model.eval(value.number, model_completion=True).as_fraction()
+                return int(number) if number.denominator == 1 or abs(number) > 2**53 else float(number)
+            case "boolean":
+                return holds_in(self.model, value.boolean)
+            case "list":
+                size = self._size(value)
+                items = [self.value(each) for each in value.items[:size]]
+                items = [None if each is MISSING else each for each in items]
+                return items + (items[-1:] or [STAND_IN]) * (size - len(items))
+            case "mapping":
+                fields = {name: self.value(each) for name, each in value.fields.items()}
+                fields = {name: each for name, each in fields.items() if each is not MISSING}
+                return fields | {f"extra_{number}": 1 for number in range(self._size(value) - len(fields))}
+            case "null":
+                return None
+        return MISSING
+
+    def _size(self, value: Unknown) -> int:
+        size = self.model.eval(value.size, model_completion=True).as_long() if value.has_read("size") else 0
+        return min(size, MAX_EXAMPLE_SIZE)
+
+    def _text(self, value: Unknown) -> str:
+        written = text_in(self.model, value.text) if value.has_read("text") else None
+        texts = [] if written is None else [written]
+        if value.has_read("place"):
+            usable, absolute = (holds_in(self.model, each) for each in value.place[:2])
+            path = text_in(self.model, value.place.path)
+            tidy = ((path or "/") if absolute else path[1:] or ".") if usable else f"../{STAND_IN}"
+            climb = "/.." * len([each for each in (written or "").split("/") if each])
+            texts += [f"{written.rstrip('/')}{climb}{path}" if usable else f"{written}\0"] if written else []
+            texts += [tidy, f"/.{tidy}" if absolute else f"./{tidy}", f"{tidy}/."]
+        if value.has_read("host"):
+            host = self.value(value.host)
+            host = "" if host is MISSING else f"[{host}]" if ":" in host else host
+            starts = [*([f"{written}@"] if written else []), "https://", "http://", "https://user@"]
+            texts += [f"{start}{host}/" for start in starts] if host else [STAND_IN]
+        texts = texts or ["" if value.has_read("size") else STAND_IN]
+        text = texts[min(self.spelling, len(texts) - 1)]
+        at = (len(text), len(text) // 2, 0)[self.spelling % 3]
+        filler = text[max(0, at - 1) :][:1] if self.spelling else ""
+        return text[:at] + (filler or "a") * (self._size(value) - len(text)) + text[at:]

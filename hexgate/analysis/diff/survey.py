@@ -1,0 +1,239 @@
+"""Turns "any call by any set of roles" into a finite list of questions, and their findings into a report.
+
+A caller gets the best answer of any of its roles, so a set of roles gains only if one of them does, and
+roles can be taken one at a time. The exception is a step that needs no rule: see `_callers`.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
+from itertools import combinations, count, islice
+
+from hexgate.analysis.diff.actions import AGENT_TOOL, CONTROL_TOOLS, Action, actions_on, gate_of, patterns_in
+from hexgate.analysis.diff.inputs import Vocabulary
+from hexgate.analysis.diff.names import Unlisted, unlisted_names
+from hexgate.analysis.diff.questions import NEW, OLD, Goal, Question
+from hexgate.analysis.diff.report import Change, Diff, Undecided
+from hexgate.analysis.diff.search import Findings, Searcher, Shown
+from hexgate.analysis.diff.settings import masking_changes
+from hexgate.analysis.diff.sides import Caller, Reader, Side, Stranger, Test, checks_in, role_name
+from hexgate.analysis.diff.terms import described
+from hexgate.policy import PolicySet
+from hexgate.policy import expressions as x
+from hexgate.policy.patterns import is_glob
+from hexgate.policy.tree import is_reserved
+
+
+class Survey:
+    def __init__(self, old: PolicySet, new: PolicySet, deadline: float) -> None:
+        self._policies, self._deadline = (old, new), deadline
+        roles = list(dict.fromkeys((*new.roles, *old.roles)))
+        self._globs, tools = patterns_in(old.tree, new.tree)
+        self._vocabulary = Vocabulary(frozenset(roles), tools)
+        samples = (f"unknown_role{number or ''}" for number in count())
+        self._strangers = [Stranger(name) for name in islice((n for n in samples if n not in roles), 2)]
+        self._singles: list[Caller] = [*((name,) for name in roles), (), (self._strangers[0],)]
+        self._reader = Reader()
+        self._searcher = Searcher(self._policies, self._vocabulary, deadline)
+        self._findings: dict[Question, Findings] = {}
+        self._changes: dict[int, list[Change]] = {OLD: [], NEW: []}
+        self._undecided: dict[tuple[str, str], list[str]] = {}
+
+    def run(self, progress: Callable[[float], None]) -> Diff:
+        subjects: list[str | Unlisted] = [*sorted(self._vocabulary.tools), *self._unlisted()]
+        as_agents: set[Hashable] = set()
+        for subject in subjects:
+            reported = as_agents if self._only_regated(Action(subject).name) else set()
+            for action in actions_on(subject, self._policies[OLD].tree, self._policies[NEW].tree):
+                self._examine(action, reported)
+            progress(1 / len(subjects))
+        undecided = (
+            Undecided(roles=tuple(dict.fromkeys(roles)), tool=tool, reason=reason)
+            for (tool, reason), roles in self._undecided.items()
+        )
+        return Diff(tuple(self._changes[NEW]), tuple(self._changes[OLD]), tuple(undecided))
+
+    def _only_regated(self, name: str) -> bool:
+        """Any tool may be an agent, so switching that gate touches each one. One example serves for all."""
+        trees = [each.tree for each in self._policies]
+        return (
+            name.startswith(AGENT_TOOL)
+            and self._switched(name)
+            and not any(name in role.rules for tree in trees for role in tree.roles.values())
+        )
+
+    def _switched(self, key: str) -> bool:
+        return len({gate_of(key) in each.tree.gates for each in self._policies}) == 2
+
+    def _unlisted(self) -> list[Unlisted]:
+        old, new = self._policies
+        same_gates = old.tree.gates == new.tree.gates
+        if same_gates and self._general_rules(old) == self._general_rules(new):
+            # An unlisted key may still be reached through a listed tool, and the globs of keys tell those apart.
+            globs = [glob for glob in self._globs if is_reserved(glob)]
+        else:
+            globs = list(self._globs)
+        classes, complete = unlisted_names(globs, self._vocabulary.tools)
+        if not complete:
+            self._undecided["*", "the globs overlap in too many ways to try each"] = []
+        return classes
+
+    def _general_rules(self, policy: PolicySet) -> Hashable:
+        """All that a policy says about tools that it does not list by name."""
+        read, tool = self._reader, "*"
+        rules = frozenset(
+            (name, rule.name, read.answer(policy, name, role, rule, tool), *(t.redact for t in rule.tiers))
+            for name, role in policy.tree.roles.items()
+            for rule in (*role.rules.values(), role.default)
+            if rule and (rule is role.default or is_glob(rule.name))
+        )
+        forbids = frozenset(
+            (glob, forbid.when and read.test(policy, forbid.when, None, None, tool))
+            for forbid in policy.tree.forbids
+            for glob in filter(is_glob, forbid.tools)
+        )
+        return (frozenset(policy.roles), rules, forbids)
+
+    def _examine(self, action: Action, reported: set[Hashable]) -> None:
+        for looser, change in masking_changes(self._policies, action):
+            if change.reason not in reported:
+                reported.add(change.reason)
+                self._changes[looser].append(change)
+        alike: dict[Question, list[Caller]] = {}
+        for caller in self._callers(action):
+            sides = self._sides(caller, action)
+            if sides[OLD] != sides[NEW]:
+                alike.setdefault(self._question(sides, caller, action), []).append(caller)
+        for question, callers in alike.items():
+            for goal, finding in self._settled(question, callers[0], action).items():
+                # What one role shows needs no second example with more roles, or by another route.
+                fresh = [
+                    each for each in callers if not any((goal, part) in reported for part in _parts(each))
+                ]
+                if not fresh:
+                    continue
+                if isinstance(finding, Shown):
+                    finding = self._moved(goal, finding, fresh[0], action, question)
+                if isinstance(finding, Shown):
+                    reported.update((goal, each) for each in fresh)
+                    self._changes[goal.looser].append(self._change(goal, finding, action, fresh[1:]))
+                else:
+                    reason = f"it may be {'wider' if goal.looser == NEW else 'narrower'}: {finding}"
+                    names = (role_name(role) for each in fresh for role in each)
+                    self._undecided.setdefault((action.name, reason), []).extend(names)
+
+    def _callers(self, action: Action) -> Iterator[Caller]:
+        """The sets of roles among which any change to `action` must show.
+
+        Where a step needs no rule, a role that the policy does not know is free alone and adds nothing
+        beside others, and a gated step may pass on one role's rule for the key and another's for the tool.
+        So three roles may be needed: one for each rule, and one that the other policy holds back.
+        """
+        yield from self._singles
+        asked = [(each.tree, *action.asked(each.tree, action.name)) for each in self._policies]
+        if not any(
+            route is not None and tool in role.rules
+            for tree, tool, route in asked
+            for role in tree.roles.values()
+        ):
+            return
+        kinds: dict[Hashable, Caller] = {}
+        for caller in (*filter(None, self._singles), (self._strangers[1],)):
+            parts = [
+                (
+                    bool(policy.judged_roles([role_name(caller[0])])),
+                    self._reader.hurdles(policy, caller, action),
+                )
+                for policy in self._policies
+            ]
+            read = _reads_roles(tuple(hurdle for _, side in parts for hurdle in side))
+            kinds.setdefault((*parts, caller if read else None), caller)
+        if all(key[OLD] == key[NEW] for key in kinds):  # type: ignore[index]
+            return
+        for size in (2, 3):
+            for group in combinations(kinds.values(), size):
+                if time.monotonic() >= self._deadline:
+                    self._undecided[action.name, "time ran out before every set of roles was tried"] = []
+                    return
+                yield tuple(role for (role,) in group)
+
+    def _sides(self, caller: Caller, action: Action) -> tuple[Side, Side]:
+        old, new = self._policies
+        return self._reader.side(old, caller, action), self._reader.side(new, caller, action)
+
+    def _question(self, sides: tuple[Side, Side], caller: Caller, action: Action) -> Question:
+        tests = _reads_roles(sides[OLD] + sides[NEW])
+        if not tests:
+            return Question(sides)
+        plain = all(action.asked(each.tree, action.name)[1] is None for each in self._policies)
+        named = sorted({text for test in tests for text in _texts(test)}) if plain and caller else []
+        return Question(sides, caller, tuple((name, self._sides((name,), action)) for name in named))
+
+    def _settled(self, question: Question, caller: Caller, action: Action) -> Findings:
+        if question not in self._findings:
+            self._findings[question] = self._searcher.findings(question, caller, action)
+        return self._findings[question]
+
+    def _moved(
+        self, goal: Goal, shown: Shown, caller: Caller, action: Action, question: Question
+    ) -> Shown | str:
+        """`shown`, which may have been found for another caller or tool, confirmed for these."""
+        example, call = shown.example, shown.verdicts[NEW].decision.call
+        tests = (each for side in question.sides for each in checks_in(side) if isinstance(each, Test))
+        if question.caller is None and not any(isinstance(test.role, Stranger) for test in tests):
+            example = example._replace(roles=tuple(map(role_name, caller)))
+        asked = action.asked(self._policies[NEW].tree, example.name or action.name)
+        if example.roles == shown.example.roles and asked == (call.tool, call.route) and not action.carried:
+            return shown
+        return self._searcher.confirmed(goal, action, [example]) or "the engine did not confirm the example"
+
+    def _change(self, goal: Goal, shown: Shown, action: Action, others: list[Caller]) -> Change:
+        example, (old, new) = shown
+        name = example.name or action.name
+        reason = new.decision.reason
+        if goal.demand:
+            reason = (
+                f"{goal.demand}: {described(old.terms, goal.demand)} -> {described(new.terms, goal.demand)}"
+            )
+        elif is_reserved(name) and self._switched(name):
+            state = "on" if gate_of(name) in self._policies[NEW].tree.gates else "off"
+            reason = f"the gate on `{gate_of(name).removesuffix(':')}` is now {state}, and {reason}"
+        elif name in CONTROL_TOOLS and not action.control:
+            reason += ", if it is a tool of your own with this name"
+        change = Change(
+            kind="terms" if goal.demand else "outcome",
+            roles=example.roles,
+            attributes=example.attributes,
+            tool=name,
+            args=example.args,
+            old=old.terms.mode.value,
+            new=new.terms.mode.value,
+            reason=reason,
+            user_id=example.user_id,
+            agent=example.agent,
+            facts=example.facts,
+            also=tuple(each[0] for each in others if len(each) == 1 and isinstance(each[0], str)),
+            file=new.decision.file,
+            line=new.decision.line,
+        )
+        return replace(change, through=new.decision.tool) if action.carried or action.control else change
+
+
+def _parts(caller: Caller) -> Iterator[Caller]:
+    yield caller
+    for size in range(1, len(caller)):
+        yield from combinations(caller, size)
+
+
+def _reads_roles(side: Side) -> list[Test]:
+    return [each for each in checks_in(side) if isinstance(each, Test) and "user.roles" in each.reads]
+
+
+def _texts(test: Test) -> Iterator[str]:
+    """The strings that a test spells out, each of which may be a role's name."""
+    for node in x.walk(test.condition):
+        constant = isinstance(node, x.Path) and node.root == "consts" and test.consts[node.fields[0]]
+        value = node.value if isinstance(node, x.Literal) else constant
+        yield from (each for each in (value if isinstance(value, list) else [value]) if isinstance(each, str))

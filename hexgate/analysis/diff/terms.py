@@ -1,0 +1,96 @@
+"""What a permitted call is still subject to, and when that has been loosened."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterator
+from typing import NamedTuple
+
+from hexgate.policy.patterns import is_glob
+from hexgate.policy.tree import STRICTNESS, Tier, TrustBar
+from hexgate.runtime import Outcome
+from hexgate.runtime.decision import DEFAULT_APPROVAL_SECONDS, Limit, duration
+
+_NARROWEST_SCOPE_FIRST = ("run", "session", "user", "agent")
+_STRICTEST_SEVERITY_FIRST = ("low", "medium", "high", "critical", None)
+
+Counter = tuple[object, ...]
+
+
+class Terms(NamedTuple):
+    mode: Outcome = Outcome.ALLOW
+    limits: tuple[Limit, ...] = ()
+    bars: tuple[TrustBar, ...] = ()
+    approvers: tuple[str, ...] = ()
+    expires_in: int = DEFAULT_APPROVAL_SECONDS
+
+
+def terms_of(tier: Tier) -> Terms:
+    return Terms(tier.mode, tier.limits, (tier.trust,) if tier.trust else (), tier.approvers, tier.expires_in)
+
+
+def joined(one: Terms, other: Terms) -> Terms:
+    """The terms of a call that two rules govern, as `judges.strictest` gives them."""
+    second = STRICTNESS[other.mode] > STRICTNESS[one.mode] or (one.mode is other.mode and other.approvers)
+    return (other if second else one)._replace(limits=one.limits + other.limits, bars=one.bars + other.bars)
+
+
+def counter(limit: Limit) -> Counter:
+    """Equal for limits that draw on the same count."""
+    return (limit.rule, limit.argument, limit.per, limit.window)
+
+
+def relaxed(tight: Terms, loose: Terms, counters: Container[Counter]) -> tuple[str, ...]:
+    """Each demand of `tight` that `loose` does not imply. `counters` are those of the policy of `loose`."""
+    return tuple(_relaxed(tight, loose, counters))
+
+
+def _relaxed(tight: Terms, loose: Terms, counters: Container[Counter]) -> Iterator[str]:
+    for limit in tight.limits:
+        # A call that leaves a count which others still draw on gives them its share.
+        shared = counter(limit) in counters and counter(limit) not in map(counter, loose.limits)
+        if shared or not any(_caps(other, limit) for other in loose.limits):
+            yield "limits"
+            break
+    if not all(any(_demands(other, bar) for other in loose.bars) for bar in tight.bars):
+        yield "trust"
+    if tight.mode is loose.mode is Outcome.APPROVAL_REQUIRED:
+        if tight.approvers and not (loose.approvers and set(loose.approvers) <= set(tight.approvers)):
+            yield "approvers"
+        if loose.expires_in > tight.expires_in:
+            yield "expires_in"
+
+
+def _caps(limit: Limit, other: Limit) -> bool:
+    """Whether staying inside `limit` keeps a caller inside `other`."""
+    pooled = is_glob(other.rule) or other.rule == "default_policy"
+    if limit.argument != other.argument or (pooled and limit.rule != other.rule):
+        return False
+    if _NARROWEST_SCOPE_FIRST.index(limit.per) < _NARROWEST_SCOPE_FIRST.index(other.per):
+        return False
+    if limit.window is None:
+        return limit.max <= other.max
+    return other.window is not None and limit.max * -(-other.window // limit.window) <= other.max
+
+
+def _demands(bar: TrustBar, other: TrustBar) -> bool:
+    rank = _STRICTEST_SEVERITY_FIRST.index
+    return (
+        bar.min_tier >= other.min_tier
+        and bar.require_sma >= other.require_sma
+        and rank(bar.deny_on_violation) <= rank(other.deny_on_violation)
+    )
+
+
+def described(terms: Terms, key: str) -> str:
+    """One of the demands that `relaxed` names, in words."""
+    if key == "limits":
+        return " and ".join(f"{limit} on `{limit.rule}`" for limit in terms.limits) or "none"
+    if key == "trust":
+        bars = (
+            ", ".join(f"{name} {value}".lower() for name, value in bar._asdict().items())
+            for bar in terms.bars
+        )
+        return " and ".join(bars) or "none"
+    if key == "approvers":
+        return ", ".join(terms.approvers) or "anyone but the requester"
+    return duration(terms.expires_in)

@@ -1,0 +1,91 @@
+"""`hexgate diff`."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import click
+
+from hexgate.analysis.diff import DEFAULT_SECONDS, Change, Diff, diff_policies
+from hexgate.cli.output import FINDINGS, coloured, json_option, print_json, progress
+from hexgate.policy import load_policy_set
+from hexgate.runtime.text import visible
+
+_STEPS = 100_000
+_SHOWN_CHARACTERS = 120
+
+
+@click.command("diff", epilog="Example: hexgate diff main/policy.yaml policy.yaml")
+@click.argument("old", type=click.Path(path_type=Path))
+@click.argument("new", type=click.Path(path_type=Path))
+@click.option(
+    "--timeout",
+    type=click.IntRange(min=1, max=86_400),
+    default=int(DEFAULT_SECONDS),
+    show_default=True,
+    help="Seconds to spend. What is not settled by then is undecided.",
+)
+@json_option
+def command(old: Path, new: Path, timeout: int, as_json: bool) -> None:
+    """Prove whether NEW treats any call more or less permissively than OLD, for any set of roles.
+
+    Each is a policy file or a folder of role files. Exits 1 if anything is widened or undecided.
+    """
+    policies = load_policy_set(old), load_policy_set(new)
+    with progress("Comparing", _STEPS) as advance:
+        found = diff_policies(*policies, seconds=timeout, progress=lambda share: advance(int(share * _STEPS)))
+    if as_json:
+        print_json(found.as_json())
+    else:
+        _print(found)
+    if not found.safe:
+        raise SystemExit(FINDINGS)
+
+
+def _print(found: Diff) -> None:
+    for heading, changes in (("Widened", found.widened), ("Narrowed", found.narrowed)):
+        if changes:
+            click.secho(heading, bold=True)
+            click.echo("\n".join(map(_change, changes)) + "\n")
+    if found.undecided:
+        click.secho("Undecided", bold=True)
+        for each in found.undecided:
+            who = f" as {' or '.join(each.roles)}" if each.roles else ""
+            click.echo(f"  {visible(each.tool + who)}\n    {visible(each.reason)}")
+        click.echo()
+    if found == Diff():
+        click.echo("No change: the two policies treat every call alike.")
+    else:
+        counts = map(len, (found.widened, found.narrowed, found.undecided))
+        click.echo("{} widened, {} narrowed, {} undecided".format(*counts))
+
+
+def _change(change: Change) -> str:
+    place = f" ({change.file}:{change.line})" if change.file else ""
+    reason = f"    {visible(change.reason + place)}"
+    if change.kind in ("guard", "redact"):
+        return f"  {visible(change.tool)}\n{reason}"
+    who = f"as {' + '.join(change.roles)}" if change.roles else "with no roles"
+    also = f" (also {', '.join(change.also)})" if change.also else ""
+    context = {f"ctx.{name}": value for name, value in change.attributes.items()}
+    context |= {
+        f"{root}.{name}": value for root, each in change.facts.items() for name, value in each.items()
+    }
+    context |= {
+        name: value for name, value in (("user.id", change.user_id), ("agent", change.agent)) if value
+    }
+    call = f"{change.tool}({_pairs(change.args)}) {who}{also}" + (f", {_pairs(context)}" if context else "")
+    outcome = coloured(change.old) + ("" if change.old == change.new else f" -> {coloured(change.new)}")
+    return f"  {visible(call)}: {outcome}\n{reason}"
+
+
+def _pairs(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={_short(value)}" for name, value in values.items())
+
+
+def _short(value: Any) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    if len(text) <= _SHOWN_CHARACTERS or not isinstance(value, str | list | dict):
+        return text
+    return f"{text[: _SHOWN_CHARACTERS // 3]}... ({len(value)} long)"

@@ -1,5 +1,6 @@
 """`hexgate diff`."""
 
+import gc
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,6 +13,7 @@ from hexgate.cli.output import FINDINGS, coloured, json_option, print_json, prog
 from hexgate.policy import load_policy_set
 from hexgate.runtime.text import visible
 
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 500_000
 _STEPS = 100_000
 _SHOWN_CHARACTERS = 120
 
@@ -32,6 +34,8 @@ def command(old: Path, new: Path, timeout: int, as_json: bool) -> None:
 
     Each is a policy file or a folder of role files. Exits 1 if anything is widened or undecided.
     """
+    # Large policies make many objects and little garbage, and looking for it took half of the time.
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     policies = load_policy_set(old), load_policy_set(new)
     with progress("Comparing", _STEPS) as advance:
         found = diff_policies(*policies, seconds=timeout, progress=lambda share: advance(int(share * _STEPS)))

@@ -106,15 +106,15 @@ class Translator:
         return turned(_some(self._world, over, key, lambda each: turned(self.truth(node.body, each))))
 
     def _equality(self, node: x.Compare, item: Value | None) -> Truth:
-        left, right = (node.right, node.left) if _is_written(node.left) else (node.left, node.right)
-        one, other = self._read(left, item), self._read(right, item)
-        if _is_written(right) and other.has_kind("null"):
-            return given(one.usable, one.has_kind("null"))
+        one, other = self._read(node.left, item), self._read(node.right, item)
+        for operand, null, value in ((node.right, other, one), (node.left, one, other)):
+            if _is_written(operand) and null.has_kind("null"):
+                return given(value.usable, value.has_kind("null"))
         return equal(one, other)
 
     def _matches(self, pattern: str, text: Text) -> Formula:
         if isinstance(text, str):
-            return compile_pattern(pattern)(text)
+            return bool(compile_pattern(pattern)(text))
         try:
             return z3.InRe(text, occurring(pattern))
         except Unmodelled as error:
@@ -124,7 +124,7 @@ class Translator:
     def _in_scope(self, node: x.InScope, subject: Value) -> Truth:
         if isinstance(subject, Known):
             return known(locations.scope_test(node.allowed, node.denied)(subject.value))
-        usable, absolute, path = subject.place
+        usable, absolute, path, _ = subject.place
         texts = [
             (absolute, z3.Concat(string("A"), path)),
             (negation(absolute), z3.Concat(string("R"), path)),
@@ -241,11 +241,10 @@ def contained(world: World, value: Value, items: Value) -> Truth:
 def _listed(value: Value, items: Value) -> Truth:
     """`values.member_of`."""
     assert isinstance(items, Known)
+    members = values.Members(items.value)
     if isinstance(value, Known):
-        return known(values.member_of(items.value)(value.value))
-    groups: dict[str | None, list[Any]] = {}
-    for item in items.value:
-        groups.setdefault(values.kind(item), []).append(item)
+        return known(members.has(value.value))
+    groups = members.groups
     if groups.keys() <= {"null"}:
         return given(value.usable, bool(groups) and value.has_kind("null"))
     _expect(value, next(iter(groups)))
@@ -278,4 +277,4 @@ def _within(subject: Value, root: Value) -> Truth:
     inner, outer = subject.place, root.place
     below = outer.path + "/" if isinstance(outer.path, str) else z3.Concat(outer.path, string("/"))
     inside = any_of(string(inner.path) == string(outer.path), _has_affix("startswith", inner.path, below))
-    return given(all_of(inner.usable, outer.usable, inner.absolute == outer.absolute), inside)
+    return given(all_of(inner.usable, inner.plain, outer.usable, inner.absolute == outer.absolute), inside)

@@ -35,7 +35,7 @@ def defaults(cls: Any) -> dict[str, Any]:
 def uncompared(policies: Iterable[Policy]) -> list[Undecided]:
     """A finding for each field outside `COMPARED` that a policy uses, whether or not it changed."""
     unknown: dict[type, dict[str, Any]] = {}
-    used = set()
+    used: set[str] = set()
     for part in (part for policy in policies for part in _parts(policy)):
         cls = type(part)
         if cls not in unknown:

@@ -17,7 +17,7 @@ _ANYONE = "user"
 _MAX_TIDIED = 300
 _MAX_TIDYING_STEPS = 50
 # Where a solver may pick any character it picks odd ones. These are all but those of words, paths and URLs.
-_ODD = re.compile(r"(?:[^A-Za-z0-9/:@.]|(?<![A-Za-z0-9])\.)+")
+_ODD = re.compile(r"(?:[^A-Za-z0-9/:@._ -]|(?<![A-Za-z0-9])[._ -]|[._ -](?![A-Za-z0-9]))+")
 
 
 class Example(NamedTuple):

@@ -15,10 +15,11 @@ from hexgate.analysis.diff.sides import Caller, RoleName, Stranger, Tail, Test
 from hexgate.analysis.diff.unknowns import KINDS, STAND_IN, Known, Unknown, Value, Wish, World
 from hexgate.policy import expressions as x
 from hexgate.policy.facts import FACTS, USAGE_ROOTS
+from hexgate.policy.tree import is_reserved
 from hexgate.policy.values import MISSING, kind
 
 MAX_EXAMPLE_SIZE = 2_000_000
-_SPELLINGS = 5
+_SPELLINGS = 6
 
 
 class Vocabulary(NamedTuple):
@@ -93,10 +94,15 @@ class Inputs:
     def _unlisted(self, name: Unlisted) -> Unknown:
         value = Unknown(self.world, "tool", ["string"], always=True)
         wild = {"*": logic.ANYTHING, "?": logic.characters(0, logic.LAST_CHARACTER)}
-        for glob in sorted(name.fits | name.misses):
-            language = logic.sequence(*(wild[each] if each in wild else logic.exactly(each) for each in glob))
-            self.world.axioms.append(z3.InRe(value.text, language) == (glob in name.fits))
-        self.world.axioms.append(negation(value.among(self._vocabulary.tools | {""})))
+        # What cannot fit anyway is left out, as each pattern slows the solver.
+        start = max((_literal_start(glob) for glob in name.fits), key=len, default="")
+        rivals = (glob for glob in name.misses if not is_reserved(glob) or start)
+        for glob in sorted(name.fits.union(rivals)):
+            if start.startswith(_literal_start(glob)) or _literal_start(glob).startswith(start):
+                parts = (wild[each] if each in wild else logic.exactly(each) for each in glob)
+                self.world.axioms.append(z3.InRe(value.text, logic.sequence(*parts)) == (glob in name.fits))
+        listed = frozenset(each for each in self._vocabulary.tools if each.startswith(start))
+        self.world.axioms.append(negation(value.among(listed | {""})))
         self.world.wish(Wish.LEGIBLE, value.text == string(name.sample))
         return value
 
@@ -143,6 +149,10 @@ class Inputs:
                 agent=present.get("agent"),
                 facts={root: fields for root, fields in facts.items() if fields},
             )
+
+
+def _literal_start(glob: str) -> str:
+    return glob.replace("?", "*").partition("*")[0]
 
 
 def _gathered(root: str) -> logic.Formula:
@@ -197,19 +207,30 @@ class _Decoder(NamedTuple):
         written = text_in(self.model, value.text) if value.has_read("text") else None
         texts = [] if written is None else [written]
         if value.has_read("place"):
-            usable, absolute = (holds_in(self.model, each) for each in value.place[:2])
-            path = text_in(self.model, value.place.path)
-            tidy = ((path or "/") if absolute else path[1:] or ".") if usable else f"../{STAND_IN}"
-            climb = "/.." * len([each for each in (written or "").split("/") if each])
-            texts += [f"{written.rstrip('/')}{climb}{path}" if usable else f"{written}\0"] if written else []
-            texts += [tidy, f"/.{tidy}" if absolute else f"./{tidy}", f"{tidy}/."]
+            texts += self._paths(value, written)
         if value.has_read("host"):
-            host = self.value(value.host)
-            host = "" if host is MISSING else f"[{host}]" if ":" in host else host
-            starts = [*([f"{written}@"] if written else []), "https://", "http://", "https://user@"]
-            texts += [f"{start}{host}/" for start in starts] if host else [STAND_IN]
+            texts += self._urls(value, written)
         texts = texts or ["" if value.has_read("size") else STAND_IN]
         text = texts[min(self.spelling, len(texts) - 1)]
         at = (len(text), len(text) // 2, 0)[self.spelling % 3]
         filler = text[max(0, at - 1) :][:1] if self.spelling else ""
         return text[:at] + (filler or "a") * (self._size(value) - len(text)) + text[at:]
+
+    def _paths(self, value: Unknown, written: str | None) -> list[str]:
+        place = value.place
+        if not holds_in(self.model, place.usable):
+            return [f"../{STAND_IN}", *([f"{written}://", f"../{written}"] if written else [])]
+        path, absolute = text_in(self.model, place.path), holds_in(self.model, place.absolute)
+        tidy = (path or "/") if absolute else path[1:] or "."
+        texts = [tidy, f"/.{tidy}" if absolute else f"./{tidy}", f"{tidy}/."]
+        if written:
+            top = written.rstrip("/") + "/.." * len(list(filter(None, written.split("/"))))
+            texts = [top + path, f"{top}/{STAND_IN}", *texts]
+        return texts if holds_in(self.model, place.plain) else [f"{text} " for text in texts]
+
+    def _urls(self, value: Unknown, written: str | None) -> list[str]:
+        host = self.value(value.host)
+        if host is MISSING:
+            return [STAND_IN]
+        starts = [*([f"{written}@"] if written else []), "https://", "http://", "https://user@"]
+        return [f"{start}[{host}]/" if ":" in host else f"{start}{host}/" for start in starts]

@@ -55,11 +55,9 @@ def goals(sides: tuple[Side, Side], counters: tuple[Container[Counter], ...]) ->
 
 
 def _possible_terms(side: Side) -> list[Terms]:
-    choices = [
-        [Terms()]
-        if hurdle.answers is None
-        else [terms_of(step.tier) for answer in hurdle.answers for step in answer.steps]
-        for hurdle in side
-    ]
-    every = dict.fromkeys(reduce(joined, each, Terms()) for each in product(*choices))
+    every = dict.fromkeys(
+        reduce(joined, (terms_of(step.tier) for step in steps), Terms())
+        for answers in side.roles
+        for steps in product(*(answer.steps for answer in answers))
+    )
     return [terms for terms in every if terms.mode is not Outcome.DENY]

@@ -16,7 +16,7 @@ from hexgate.analysis.diff.examples import Example, Verdict, tidied, tried
 from hexgate.analysis.diff.inputs import Vocabulary
 from hexgate.analysis.diff.logic import Unmodelled
 from hexgate.analysis.diff.questions import Goal, Question, goals
-from hexgate.analysis.diff.sides import Caller, Side, Test, checks_in, outline, role_name
+from hexgate.analysis.diff.sides import Caller, Side, outline, role_name, tests_in
 from hexgate.analysis.diff.solver import Problem
 from hexgate.analysis.diff.terms import counter
 from hexgate.policy import PolicySet
@@ -50,13 +50,7 @@ class Searcher:
         self._recent: dict[Hashable, deque[Example]] = {}
 
     def findings(self, question: Question, caller: Caller, action: Action) -> Findings:
-        reads = frozenset(
-            path
-            for side in question.sides
-            for each in checks_in(side)
-            if isinstance(each, Test)
-            for path in each.reads
-        )
+        reads = frozenset().union(*(test.reads for test in tests_in(*question.sides)))
         problem = cache(lambda: self._problem(question, caller))
         found: Findings = {}
         for goal in self._open_goals(question, reads):

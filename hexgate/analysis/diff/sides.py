@@ -17,8 +17,9 @@ from hexgate.analysis.diff.terms import Terms, terms_of
 from hexgate.policy import PolicySet
 from hexgate.policy import expressions as x
 from hexgate.policy.facts import USAGE_ROOTS
+from hexgate.policy.policy_set import _can_grant
 from hexgate.policy.tree import Constraint, Role, Rule, Tier
-from hexgate.runtime import FREE, Outcome
+from hexgate.runtime import FREE
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,30 +70,34 @@ class Answer(NamedTuple):
     steps: tuple[Step, ...]
 
 
-class Hurdle(NamedTuple):
-    """Passed when no forbid holds and some answer grants. With `answers` None, no rule has a say."""
+class Side(NamedTuple):
+    """A call passes when no forbid holds and some role grants it under each of its answers.
+
+    A role with no answers needs no rule.
+    """
 
     forbids: tuple[Check, ...]
-    answers: tuple[Answer, ...] | None
+    roles: tuple[tuple[Answer, ...], ...]
 
 
-# A call must pass every hurdle.
-Side = tuple[Hurdle, ...]
-_NEVER: Side = (Hurdle((), ()),)
-_OPEN = Hurdle((), None)
+_NEVER = Side((), ())
 
 
 def role_name(role: RoleName) -> str:
     return role if isinstance(role, str) else role.sample
 
 
-def checks_in(side: Side) -> Iterator[Check]:
-    for hurdle in side:
-        yield from hurdle.forbids
-        for answer in hurdle.answers or ():
+def _checks_in(side: Side) -> Iterator[Check]:
+    yield from side.forbids
+    for answers in side.roles:
+        for answer in answers:
             yield from answer.shared
             for step in answer.steps:
                 yield from step.checks
+
+
+def tests_in(*sides: Side) -> list[Test]:
+    return [each for side in sides for each in _checks_in(side) if isinstance(each, Test)]
 
 
 def fingerprint(node: Any, consts: Mapping[str, Any]) -> Hashable:
@@ -111,8 +116,8 @@ def fingerprint(node: Any, consts: Mapping[str, Any]) -> Hashable:
 
 def outline(old: Side, new: Side) -> tuple[Side, Side]:
     """The two sides with each test that they share reduced to a number. What holds of these holds of them."""
-    kept = set(checks_in(new))
-    numbers = {check: number for number, check in enumerate(checks_in(old)) if check in kept}
+    kept = set(_checks_in(new))
+    numbers = {check: number for number, check in enumerate(_checks_in(old)) if check in kept}
 
     def blank(checks: tuple[Check, ...]) -> tuple[Check, ...]:
         return tuple([numbers.get(check, check) for check in checks])
@@ -121,9 +126,7 @@ def outline(old: Side, new: Side) -> tuple[Side, Side]:
         return Answer(blank(answer.shared), tuple([Step(tier, blank(own)) for tier, own in answer.steps]))
 
     def blank_side(side: Side) -> Side:
-        return tuple(
-            Hurdle(blank(forbids), each and tuple(map(blank_answer, each))) for forbids, each in side
-        )
+        return Side(blank(side.forbids), tuple([tuple(map(blank_answer, each)) for each in side.roles]))
 
     return blank_side(old), blank_side(new)
 
@@ -137,19 +140,28 @@ class Reader:
         self._tiers: dict[Terms, Tier] = {}
 
     def side(self, policy: PolicySet, caller: Caller, action: Action) -> Side:
-        hurdles = self.hurdles(policy, caller, action)
-        if any(hurdle.answers == () for hurdle in hurdles):
-            return _NEVER
-        return tuple([hurdle for hurdle in hurdles if hurdle != _OPEN])
-
-    def hurdles(self, policy: PolicySet, caller: Caller, action: Action) -> Side:
         """Mirrors `PolicySet.plan`."""
         tool, route = action.asked(policy.tree, action.name)
         operand: str | Tail = route or tool
         if isinstance(action.subject, Unlisted) and (route != FREE or not action.carried):
             operand = Tail(action.subject, len(action.name) - len(operand))
-        asked = [(route, False), (tool, True)] if route else [(tool, route == FREE)]
-        return tuple([self._hurdle(policy, caller, name, operand, free=free) for name, free in asked])
+        forbids = policy.forbids_for(tool) + (policy.forbids_for(route) if route else [])
+        checks = tuple([self.test(policy, each.when, None, None, operand) for each in forbids if each.when])
+        if len(checks) < len(forbids):
+            return _NEVER
+        names = {role_name(each): each for each in caller}
+        found = [
+            (None if name is None else names[name], role, policy._governing(role, tool, route))
+            for name, role in policy.judged_roles(list(names))
+        ]
+        if route == FREE and not (found and all(rules for _, _, rules in found)):
+            return Side(checks, ((),))
+        roles = [
+            tuple([self.answer(policy, name, role, rule, operand) for rule in rules])
+            for name, role, rules in found
+            if rules and all(map(_can_grant, rules))
+        ]
+        return Side(checks, tuple(roles)) if roles else _NEVER
 
     def answer(
         self, policy: PolicySet, name: RoleName | None, role: Role, rule: Rule, tool: str | Tail
@@ -183,22 +195,3 @@ class Reader:
         if (test := self._tests.get(key)) is None:
             test = self._tests[key] = Test(constraint.condition, reads, consts, *context)
         return test
-
-    def _hurdle(self, policy: PolicySet, caller: Caller, key: str, tool: str | Tail, *, free: bool) -> Hurdle:
-        forbids = policy.forbids_for(key)
-        checks = tuple([self.test(policy, each.when, None, None, tool) for each in forbids if each.when])
-        if len(checks) < len(forbids):
-            return _NEVER[0]
-        names = {role_name(each): each for each in caller}
-        found = [
-            (name, role, role.rules.get(key) if free else policy.rule_for(role, key))
-            for name, role in policy.judged_roles(list(names))
-        ]
-        if free and (not found or any(rule is None for _, _, rule in found)):
-            return Hurdle(checks, None)
-        answers = [
-            self.answer(policy, None if name is None else names[name], role, rule, tool)
-            for name, role, rule in found
-            if rule and any(tier.mode is not Outcome.DENY for tier in rule.tiers)
-        ]
-        return Hurdle(checks, tuple(answers))

@@ -15,7 +15,7 @@ from hexgate.analysis.diff.examples import Example
 from hexgate.analysis.diff.inputs import Inputs, Vocabulary
 from hexgate.analysis.diff.logic import Formula, Truth, all_of, any_of, implies, negation, real
 from hexgate.analysis.diff.questions import Goal, Question
-from hexgate.analysis.diff.sides import Answer, Caller, Check, Hurdle, Side
+from hexgate.analysis.diff.sides import Answer, Caller, Check, Side
 from hexgate.analysis.diff.terms import Counter, Terms, joined, terms_of
 from hexgate.analysis.diff.unknowns import Known, Unknown
 from hexgate.policy.policy_set import MAX_JUDGED_ROLES
@@ -67,6 +67,9 @@ class Problem:
             self._solver.set(random_seed=seed)
             self._solver.add(formula)
             found = self._check([], min(FIRST_TRY_SECONDS * 2**seed, end - time.monotonic()))
+            if found is None and not seed:
+                # Wishes leave less to search, so they may lead to a call where no search without them does.
+                found = self._check([wish for _, wish in self._world.wishes], FIRST_TRY_SECONDS) or None
             if found is not None or time.monotonic() >= end:
                 break
         return found
@@ -126,16 +129,13 @@ class Problem:
         return self._truths[check]
 
     def _side(self, side: Side) -> _Grants:
-        return [
-            (all_of(*(when for when, _ in each)), reduce(joined, (terms for _, terms in each), Terms()))
-            for each in product(*map(self._hurdle, side))
+        clear = all_of(*(self._truth(check).false for check in side.forbids))
+        grants = [
+            (all_of(clear, *(when for when, _ in each)), reduce(joined, (one for _, one in each), Terms()))
+            for answers in side.roles
+            for each in product(*map(self._answer, answers))
         ]
-
-    def _hurdle(self, hurdle: Hurdle) -> _Grants:
-        clear = all_of(*(self._truth(check).false for check in hurdle.forbids))
-        if hurdle.answers is None:
-            return [(clear, Terms())]
-        return [(all_of(clear, when), terms) for each in hurdle.answers for when, terms in self._answer(each)]
+        return [(when, terms) for when, terms in grants if terms.mode is not Outcome.DENY]
 
     def _answer(self, answer: Answer) -> Iterator[tuple[Formula, Terms]]:
         """Mirrors `judges.rule_judge`."""

@@ -6,10 +6,9 @@ roles can be taken one at a time. The exception is a step that needs no rule: se
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
-from itertools import combinations, count, islice
+from itertools import count, product
 
 from hexgate.analysis.diff.actions import AGENT_TOOL, CONTROL_TOOLS, Action, actions_on, gate_of, patterns_in
 from hexgate.analysis.diff.inputs import Vocabulary
@@ -18,23 +17,29 @@ from hexgate.analysis.diff.questions import NEW, OLD, Goal, Question
 from hexgate.analysis.diff.report import Change, Diff, Undecided
 from hexgate.analysis.diff.search import Findings, Searcher, Shown
 from hexgate.analysis.diff.settings import masking_changes
-from hexgate.analysis.diff.sides import Caller, Reader, Side, Stranger, Test, checks_in, role_name
+from hexgate.analysis.diff.sides import Caller, Reader, Side, Stranger, Test, role_name, tests_in
 from hexgate.analysis.diff.terms import described
 from hexgate.policy import PolicySet
 from hexgate.policy import expressions as x
 from hexgate.policy.patterns import is_glob
 from hexgate.policy.tree import is_reserved
+from hexgate.runtime import FREE
 
 
 class Survey:
     def __init__(self, old: PolicySet, new: PolicySet, deadline: float) -> None:
-        self._policies, self._deadline = (old, new), deadline
+        self._policies = (old, new)
         roles = list(dict.fromkeys((*new.roles, *old.roles)))
         self._globs, tools = patterns_in(old.tree, new.tree)
         self._vocabulary = Vocabulary(frozenset(roles), tools)
         samples = (f"unknown_role{number or ''}" for number in count())
-        self._strangers = [Stranger(name) for name in islice((n for n in samples if n not in roles), 2)]
-        self._singles: list[Caller] = [*((name,) for name in roles), (), (self._strangers[0],)]
+        stranger = Stranger(next(name for name in samples if name not in roles))
+        self._singles: list[Caller] = [*((name,) for name in roles), (), (stranger,)]
+        self._one_sided = [
+            caller
+            for caller in self._singles
+            if caller and len({bool(each.judged_roles([role_name(caller[0])])) for each in (old, new)}) == 2
+        ]
         self._reader = Reader()
         self._searcher = Searcher(self._policies, self._vocabulary, deadline)
         self._findings: dict[Question, Findings] = {}
@@ -71,7 +76,7 @@ class Survey:
         old, new = self._policies
         same_gates = old.tree.gates == new.tree.gates
         if same_gates and self._general_rules(old) == self._general_rules(new):
-            # An unlisted key may still be reached through a listed tool, and the globs of keys tell those apart.
+            # Only a key can differ then, by the listed tool that it is reached through.
             globs = [glob for glob in self._globs if is_reserved(glob)]
         else:
             globs = list(self._globs)
@@ -109,9 +114,7 @@ class Survey:
         for question, callers in alike.items():
             for goal, finding in self._settled(question, callers[0], action).items():
                 # What one role shows needs no second example with more roles, or by another route.
-                fresh = [
-                    each for each in callers if not any((goal, part) in reported for part in _parts(each))
-                ]
+                fresh = [each for each in callers if reported.isdisjoint(product([goal], (each, *zip(each))))]
                 if not fresh:
                     continue
                 if isinstance(finding, Shown):
@@ -127,47 +130,25 @@ class Survey:
     def _callers(self, action: Action) -> Iterator[Caller]:
         """The sets of roles among which any change to `action` must show.
 
-        Where a step needs no rule, a role that the policy does not know is free alone and adds nothing
-        beside others, and a gated step may pass on one role's rule for the key and another's for the tool.
-        So three roles may be needed: one for each rule, and one that the other policy holds back.
+        Where a step needs no rule, a role that a policy does not judge is free alone, and adds nothing
+        beside a role that has a rule. So if only one policy judges it, it is tried with each of those.
         """
         yield from self._singles
-        asked = [(each.tree, *action.asked(each.tree, action.name)) for each in self._policies]
-        if not any(
-            route is not None and tool in role.rules
-            for tree, tool, route in asked
-            for role in tree.roles.values()
-        ):
-            return
-        kinds: dict[Hashable, Caller] = {}
-        for caller in (*filter(None, self._singles), (self._strangers[1],)):
-            parts = [
-                (
-                    bool(policy.judged_roles([role_name(caller[0])])),
-                    self._reader.hurdles(policy, caller, action),
-                )
-                for policy in self._policies
-            ]
-            read = _reads_roles(tuple(hurdle for _, side in parts for hurdle in side))
-            kinds.setdefault((*parts, caller if read else None), caller)
-        if all(key[OLD] == key[NEW] for key in kinds):  # type: ignore[index]
-            return
-        for size in (2, 3):
-            for group in combinations(kinds.values(), size):
-                if time.monotonic() >= self._deadline:
-                    self._undecided[action.name, "time ran out before every set of roles was tried"] = []
-                    return
-                yield tuple(role for (role,) in group)
+        for policy in self._policies if self._one_sided else ():
+            tool, route = action.asked(policy.tree, action.name)
+            for other in filter(None, self._singles) if route == FREE else ():
+                if any(tool in role.rules for _, role in policy.judged_roles([role_name(other[0])])):
+                    yield from (caller + other for caller in self._one_sided if caller != other)
 
     def _sides(self, caller: Caller, action: Action) -> tuple[Side, Side]:
         old, new = self._policies
         return self._reader.side(old, caller, action), self._reader.side(new, caller, action)
 
     def _question(self, sides: tuple[Side, Side], caller: Caller, action: Action) -> Question:
-        tests = _reads_roles(sides[OLD] + sides[NEW])
+        tests = [test for test in tests_in(*sides) if "user.roles" in test.reads]
         if not tests:
             return Question(sides)
-        plain = all(action.asked(each.tree, action.name)[1] is None for each in self._policies)
+        plain = all(action.asked(each.tree, action.name)[1] != FREE for each in self._policies)
         named = sorted({text for test in tests for text in _texts(test)}) if plain and caller else []
         return Question(sides, caller, tuple((name, self._sides((name,), action)) for name in named))
 
@@ -181,7 +162,7 @@ class Survey:
     ) -> Shown | str:
         """`shown`, which may have been found for another caller or tool, confirmed for these."""
         example, call = shown.example, shown.verdicts[NEW].decision.call
-        tests = (each for side in question.sides for each in checks_in(side) if isinstance(each, Test))
+        tests = tests_in(*question.sides)
         if question.caller is None and not any(isinstance(test.role, Stranger) for test in tests):
             example = example._replace(roles=tuple(map(role_name, caller)))
         asked = action.asked(self._policies[NEW].tree, example.name or action.name)
@@ -219,16 +200,6 @@ class Survey:
             line=new.decision.line,
         )
         return replace(change, through=new.decision.tool) if action.carried or action.control else change
-
-
-def _parts(caller: Caller) -> Iterator[Caller]:
-    yield caller
-    for size in range(1, len(caller)):
-        yield from combinations(caller, size)
-
-
-def _reads_roles(side: Side) -> list[Test]:
-    return [each for each in checks_in(side) if isinstance(each, Test) and "user.roles" in each.reads]
 
 
 def _texts(test: Test) -> Iterator[str]:

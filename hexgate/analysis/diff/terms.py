@@ -30,8 +30,14 @@ def terms_of(tier: Tier) -> Terms:
 
 def joined(one: Terms, other: Terms) -> Terms:
     """The terms of a call that two rules govern, as `judges.strictest` gives them."""
-    second = STRICTNESS[other.mode] > STRICTNESS[one.mode] or (one.mode is other.mode and other.approvers)
-    return (other if second else one)._replace(limits=one.limits + other.limits, bars=one.bars + other.bars)
+    looser, terms = sorted((other, one), key=lambda each: STRICTNESS[each.mode])
+    terms = terms._replace(limits=one.limits + other.limits, bars=one.bars + other.bars)
+    if looser.mode is Outcome.ALLOW:
+        return terms
+    approvers = terms.approvers or looser.approvers
+    if looser.approvers and not (approvers := tuple(filter(looser.approvers.__contains__, approvers))):
+        return Terms(Outcome.DENY)
+    return terms._replace(approvers=approvers, expires_in=min(one.expires_in, other.expires_in))
 
 
 def counter(limit: Limit) -> Counter:

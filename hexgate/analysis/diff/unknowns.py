@@ -38,11 +38,15 @@ class Wish(IntEnum):
 
 
 class Place(NamedTuple):
-    """What `locations.locate` makes of a value. `path` has a slash before each segment."""
+    """What `locations.locate` makes of a value. `path` has a slash before each segment.
+
+    `plain` is whether `within` can read it too, which it cannot if it is padded or has backslashes.
+    """
 
     usable: Formula
     absolute: Formula
     path: Text
+    plain: Formula
 
 
 class Known:
@@ -68,7 +72,8 @@ class Known:
     def place(self) -> Place:
         found = locations.locate(self.value)
         path = "".join(f"/{segment}" for segment in found.segments) if found else ""
-        return Place(found is not None, found is not None and found.absolute, path)
+        plain = locations.within(self.value, self.value) is not None
+        return Place(found is not None, found is not None and found.absolute, path, plain)
 
     @property
     def count(self) -> Known:
@@ -130,6 +135,7 @@ class Unknown:
         size = z3.Int(f"{self.name} size")
         self.world.axioms.append(size >= 0)
         self.world.wish(Wish.SMALL, size <= 3)
+        self.world.wish(Wish.LEGIBLE, size <= 2)
         self.world.wish(Wish.FAMILIAR, size == 1)
         return size
 
@@ -145,7 +151,11 @@ class Unknown:
         self.world.axioms += [implies(usable, self.has_kind("string")), z3.InRe(path, occurring(_PATH))]
         self.world.wish(Wish.TYPED, usable)
         self.world.wish(Wish.FAMILIAR, path == string(f"/{STAND_IN}"))
-        return Place(usable, z3.Bool(f"{self.name} is absolute"), path)
+        plain = z3.Bool(f"{self.name} is plain")
+        self.world.wish(Wish.TYPED, plain)
+        absolute = z3.Bool(f"{self.name} is absolute")
+        self.world.wish(Wish.LEGIBLE, absolute)
+        return Place(usable, absolute, path, plain)
 
     @cached_property
     def host(self) -> Unknown:
@@ -243,8 +253,11 @@ class World:
                 self._close_size(value)
             if value.has_read("text"):
                 self._close_text(value)
-            if value.expected:
-                self.wish(Wish.TYPED, value.has_kind(value.expected))
+            if not value.fields:
+                self.wish(
+                    Wish.TYPED if value.expected else Wish.FAMILIAR,
+                    value.has_kind(value.expected or "string"),
+                )
 
     def _close_search(self, search: _Search) -> None:
         over, (true, false) = search.over, search.truth
@@ -288,8 +301,7 @@ class World:
         if value.has_read("size"):
             facts.append(value.size == len(text))
         if value.has_read("place"):
-            place, (usable, absolute, path) = value.place, actual.place
-            facts += [place.usable == usable, place.absolute == absolute, place.path == string(path)]
+            facts += [one == string(other) for one, other in zip(value.place, actual.place, strict=True)]
         if value.has_read("host"):
             facts.append(value.host.usable == actual.host.usable)
             facts.append(not actual.host.usable or value.host.text == string(actual.host.text))
@@ -308,9 +320,9 @@ class World:
     def _close_text(self, value: Unknown) -> None:
         text = value.text
         if value.has_read("place"):
-            usable, absolute, path = value.place
+            usable, absolute, path, plain = value.place
             spelt = z3.If(absolute, text, z3.Concat(string("/"), text))
-            self.wish(Wish.REAL, all_of(usable, spelt == path))
+            self.wish(Wish.REAL, all_of(usable, plain, spelt == path))
         if value.has_read("host"):
             url = z3.Concat(string("https://"), value.host.text, string("/"))
             self.wish(Wish.REAL, all_of(value.host.usable, z3.PrefixOf(url, text)))

@@ -43,7 +43,7 @@ CASES = {
     "one of 10,000 rules": (True, {"edited": "role_31"}, 1),
     "a rule that all roles inherit": (False, {"edited": "base"}, 1),
     "a constraint on every call, inherited rules": (False, {"ceiling": 200}, TOOLS),
-    "a constraint on every call, 10,000 rules": (True, {"ceiling": 200}, ROLES * TOOLS),
+    "a constraint on every call, 10,000 rules": (True, {"ceiling": 200}, TOOLS),
 }
 
 

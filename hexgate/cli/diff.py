@@ -2,7 +2,7 @@
 
 import gc
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,6 @@ from hexgate.cli.output import FINDINGS, coloured, json_option, print_json, prog
 from hexgate.policy import load_policy_set
 from hexgate.runtime.text import visible
 
-_ALLOCATIONS_BETWEEN_COLLECTIONS = 500_000
 _STEPS = 100_000
 _SHOWN_CHARACTERS = 120
 
@@ -34,8 +33,9 @@ def command(old: Path, new: Path, timeout: int, as_json: bool) -> None:
 
     Each is a policy file or a folder of role files. Exits 1 if anything is widened or undecided.
     """
-    # Large policies make many objects and little garbage, and looking for it took half of the time.
-    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    # Large policies make many objects and little garbage, and looking for it takes half of the time.
+    gc.disable()
+    click.get_current_context().call_on_close(_resume_collecting)
     policies = load_policy_set(old), load_policy_set(new)
     with progress("Comparing", _STEPS) as advance:
         found = diff_policies(*policies, seconds=timeout, progress=lambda share: advance(int(share * _STEPS)))
@@ -47,11 +47,16 @@ def command(old: Path, new: Path, timeout: int, as_json: bool) -> None:
         raise SystemExit(FINDINGS)
 
 
+def _resume_collecting() -> None:
+    gc.freeze()
+    gc.enable()
+
+
 def _print(found: Diff) -> None:
     for heading, changes in (("Widened", found.widened), ("Narrowed", found.narrowed)):
         if changes:
             click.secho(heading, bold=True)
-            click.echo("\n".join(map(_change, changes)) + "\n")
+            click.echo("\n".join(_entries(changes)) + "\n")
     if found.undecided:
         click.secho("Undecided", bold=True)
         for each in found.undecided:
@@ -65,11 +70,20 @@ def _print(found: Diff) -> None:
         click.echo("{} widened, {} narrowed, {} undecided".format(*counts))
 
 
-def _change(change: Change) -> str:
+def _entries(changes: Sequence[Change]) -> Iterator[str]:
+    settings: dict[str, list[str]] = {}
+    for change in changes:
+        if change.kind in ("guard", "redact"):
+            settings.setdefault(change.reason, []).append(change.tool)
+        else:
+            yield _call(change)
+    for reason, tools in settings.items():
+        yield f"  {visible(', '.join(tools))}\n    {visible(reason)}"
+
+
+def _call(change: Change) -> str:
     place = f" ({change.file}:{change.line})" if change.file else ""
     reason = f"    {visible(change.reason + place)}"
-    if change.kind in ("guard", "redact"):
-        return f"  {visible(change.tool)}\n{reason}"
     who = f"as {' + '.join(change.roles)}" if change.roles else "with no roles"
     also = f" (also {', '.join(change.also)})" if change.also else ""
     context = {f"ctx.{name}": value for name, value in change.attributes.items()}

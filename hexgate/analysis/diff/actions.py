@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from hexgate.analysis.diff.names import Unlisted
@@ -62,18 +62,20 @@ def patterns_in(old: Policy, new: Policy) -> tuple[list[str], frozenset[str]]:
     if AGENT_TOOL in old.gates | new.gates:
         written |= {AGENT_TOOL + name for name in written if not is_reserved(name)}
     globs = set(filter(is_glob, written))
-    return sorted(globs), frozenset(written - globs).union(CONTROL_TOOLS)
+    return sorted(globs), frozenset(written - globs)
 
 
-def actions_on(subject: str | Unlisted, old: Policy, new: Policy) -> Iterator[Action]:
-    action = Action(subject)
-    if not is_reserved(action.name) or action.name == ADMISSION:
-        if subject in CONTROL_TOOLS:
-            yield Action(subject, control=True)
-        yield action
-        return
-    gate = gate_of(action.name)
-    if (gate in old.gates) == (gate in new.gates):
-        yield action
-    if gate != AGENT_TOOL or gate in old.gates | new.gates:
-        yield Action(subject, carried=True)
+def actions_on(subjects: Iterable[str | Unlisted], old: Policy, new: Policy) -> list[Action]:
+    """Each way to attempt each subject, and ADK's control tools."""
+    actions = [Action(name, control=True) for name in CONTROL_TOOLS]
+    for action in map(Action, subjects):
+        if not is_reserved(action.name) or action.name == ADMISSION:
+            actions.append(action)
+            continue
+        gate = gate_of(action.name)
+        if (gate in old.gates) == (gate in new.gates):
+            actions.append(action)
+        # With no gate, an agent is reached by a control tool or a plain one, which are here already.
+        if gate in old.gates | new.gates or gate in SKILL_KEYS.values():
+            actions.append(action._replace(carried=True))
+    return actions

@@ -18,8 +18,9 @@ from hexgate.policy.facts import FACTS, USAGE_ROOTS
 from hexgate.policy.tree import is_reserved
 from hexgate.policy.values import MISSING, kind
 
-MAX_EXAMPLE_SIZE = 2_000_000
-_SPELLINGS = 6
+MAX_EXAMPLE_CHARACTERS = 2_000_000
+MAX_EXAMPLE_ITEMS = 20_000
+_SPELLINGS = 7
 
 
 class Vocabulary(NamedTuple):
@@ -201,7 +202,8 @@ class _Decoder(NamedTuple):
 
     def _size(self, value: Unknown) -> int:
         size = self.model.eval(value.size, model_completion=True).as_long() if value.has_read("size") else 0
-        return min(size, MAX_EXAMPLE_SIZE)
+        text = holds_in(self.model, value.has_kind("string"))
+        return min(size, MAX_EXAMPLE_CHARACTERS if text else MAX_EXAMPLE_ITEMS)
 
     def _text(self, value: Unknown) -> str:
         written = text_in(self.model, value.text) if value.has_read("text") else None
@@ -225,7 +227,7 @@ class _Decoder(NamedTuple):
         texts = [tidy, f"/.{tidy}" if absolute else f"./{tidy}", f"{tidy}/."]
         if written:
             top = written.rstrip("/") + "/.." * len(list(filter(None, written.split("/"))))
-            texts = [top + path, f"{top}/{STAND_IN}", *texts]
+            texts = [f"{tidy}/{written}", f"{top}/{STAND_IN}", top + path, *texts]
         return texts if holds_in(self.model, place.plain) else [f"{text} " for text in texts]
 
     def _urls(self, value: Unknown, written: str | None) -> list[str]:

@@ -45,7 +45,7 @@ class Goal(NamedTuple):
 
 def goals(sides: tuple[Side, Side], counters: tuple[Container[Counter], ...]) -> Iterator[Goal]:
     """Each way in which the sides could differ, going by their tiers alone."""
-    grants = [_possible_terms(side) for side in sides]
+    grants = [possible_terms(side) for side in sides]
     for looser in (NEW, OLD):
         for tight, loose in product([Terms(Outcome.DENY), *grants[1 - looser]], grants[looser]):
             if STRICTNESS[loose.mode] < STRICTNESS[tight.mode]:
@@ -54,7 +54,7 @@ def goals(sides: tuple[Side, Side], counters: tuple[Container[Counter], ...]) ->
                 yield Goal(looser, tight.mode, loose.mode, demand)
 
 
-def _possible_terms(side: Side) -> list[Terms]:
+def possible_terms(side: Side) -> list[Terms]:
     every = dict.fromkeys(
         reduce(joined, (terms_of(step.tier) for step in steps), Terms())
         for answers in side.roles

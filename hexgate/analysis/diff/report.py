@@ -14,7 +14,7 @@ class Change:
     `kind` is `outcome`, `terms` (limits, approvers, expiry or trust), `redact` or `guard`. `old` and `new`
     are the engine's outcomes with budgets unspent and trust bars met; for a guard they are `enabled` and
     `disabled`. `through` is the ADK tool that takes the step, where that needs no rule of its own. `also`
-    names other roles whose rules changed in the same way, and `file` and `line` are in the new policy.
+    names other roles that the same edit applies to, and `file` and `line` are in the new policy.
     """
 
     kind: str

@@ -6,7 +6,6 @@ callers and tools that an edit does not touch are settled by `==`, and the rest 
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -110,7 +109,7 @@ def fingerprint(node: Any, consts: Mapping[str, Any]) -> Hashable:
         return tuple(fingerprint(each, consts) for each in node)
     if isinstance(node, str):
         return node
-    parts = (getattr(node, each.name) for each in dataclasses.fields(node) if each.name != "at")
+    parts = (getattr(node, name) for name in node.__dataclass_fields__ if name != "at")
     return (type(node), *(fingerprint(part, consts) for part in parts))
 
 
@@ -183,7 +182,7 @@ class Reader:
         tool: str | Tail,
     ) -> Test:
         reads, consts = constraint.reads, role.consts if role else {}
-        place = (constraint.condition, role if consts and constraint.reads_constants else None)
+        place = (constraint.text, role if consts and constraint.reads_constants else None)
         if place not in self._prints:
             self._prints[place] = fingerprint(constraint.condition, consts)
         context = (

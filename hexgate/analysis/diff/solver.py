@@ -80,7 +80,7 @@ class Problem:
         wishes = [wish for _, wish in sorted(self._world.wishes, key=lambda each: each[0])]
         # Each wish that is given up, with those that it clashed with. It returns if one of them goes.
         dropped: dict[int, list[int]] = {}
-        for _ in range(2 * len(wishes)):
+        for _ in range(4 * len(wishes)):
             kept = [index for index in range(len(wishes)) if index not in dropped]
             found = self._check([wishes[index] for index in kept], FIRST_TRY_SECONDS)
             if found:
@@ -110,7 +110,7 @@ class Problem:
                 for judged, grants in self._beside
             )
             return all_of(outcomes, *unhelped)
-        # A caller with several roles can use the loosest of its grants, so each must have been relaxed.
+        # A caller with several roles can use the loosest grant that it has, so each must be relaxed.
         rivals = [(when, terms) for when, terms in tight if terms.mode is goal.tight]
         better = (
             all_of(when, *(negation(held) for held, old in rivals if not goal.met_by(old, terms, counters)))
@@ -135,7 +135,14 @@ class Problem:
             for answers in side.roles
             for each in product(*map(self._answer, answers))
         ]
-        return [(when, terms) for when, terms in grants if terms.mode is not Outcome.DENY]
+        # Of several roles that ask for approval, the first sets the terms.
+        kept: _Grants = []
+        for when, terms in grants:
+            if terms.mode is Outcome.APPROVAL_REQUIRED and len(side.roles) > 1:
+                when = all_of(when, *(negation(held) for held, first in kept if first.mode is terms.mode))
+            if terms.mode is not Outcome.DENY:
+                kept.append((when, terms))
+        return kept
 
     def _answer(self, answer: Answer) -> Iterator[tuple[Formula, Terms]]:
         """Mirrors `judges.rule_judge`."""

@@ -1,7 +1,7 @@
 """Turns "any call by any set of roles" into a finite list of questions, and their findings into a report.
 
 A caller gets the best answer of any of its roles, so a set of roles gains only if one of them does, and
-roles can be taken one at a time. The exception is a step that needs no rule: see `_callers`.
+roles can be taken one at a time. The exceptions take two: see `_callers` and `_hand_over`.
 """
 
 from __future__ import annotations
@@ -9,21 +9,35 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from itertools import count, product
+from typing import NamedTuple
 
 from hexgate.analysis.diff.actions import AGENT_TOOL, CONTROL_TOOLS, Action, actions_on, gate_of, patterns_in
 from hexgate.analysis.diff.inputs import Vocabulary
 from hexgate.analysis.diff.names import Unlisted, unlisted_names
-from hexgate.analysis.diff.questions import NEW, OLD, Goal, Question
+from hexgate.analysis.diff.questions import NEW, OLD, Goal, Question, possible_terms
 from hexgate.analysis.diff.report import Change, Diff, Undecided
-from hexgate.analysis.diff.search import Findings, Searcher, Shown
+from hexgate.analysis.diff.search import Searcher, Shown
 from hexgate.analysis.diff.settings import masking_changes
-from hexgate.analysis.diff.sides import Caller, Reader, Side, Stranger, Test, role_name, tests_in
-from hexgate.analysis.diff.terms import described
+from hexgate.analysis.diff.sides import Caller, Reader, Side, Stranger, Test, outline, role_name, tests_in
+from hexgate.analysis.diff.terms import Terms, described, relaxed
 from hexgate.policy import PolicySet
 from hexgate.policy import expressions as x
 from hexgate.policy.patterns import is_glob
 from hexgate.policy.tree import is_reserved
-from hexgate.runtime import FREE
+from hexgate.runtime import FREE, Outcome
+
+_Sides = tuple[Side, Side]
+_Asker = tuple[Caller, list[list[Terms]]]
+_APPROVAL = frozenset(("approvers", "expires_in"))
+_ASKS = (Outcome.DENY, Outcome.APPROVAL_REQUIRED)
+
+
+class _Tally(NamedTuple):
+    """What is known of one action. `shown` has the place in the report of each edit's example."""
+
+    action: Action
+    reported: set[Hashable]
+    shown: dict[tuple[_Sides, Goal], int]
 
 
 class Survey:
@@ -42,18 +56,17 @@ class Survey:
         ]
         self._reader = Reader()
         self._searcher = Searcher(self._policies, self._vocabulary, deadline)
-        self._findings: dict[Question, Findings] = {}
         self._changes: dict[int, list[Change]] = {OLD: [], NEW: []}
         self._undecided: dict[tuple[str, str], list[str]] = {}
 
     def run(self, progress: Callable[[float], None]) -> Diff:
         subjects: list[str | Unlisted] = [*sorted(self._vocabulary.tools), *self._unlisted()]
-        as_agents: set[Hashable] = set()
-        for subject in subjects:
-            reported = as_agents if self._only_regated(Action(subject).name) else set()
-            for action in actions_on(subject, self._policies[OLD].tree, self._policies[NEW].tree):
-                self._examine(action, reported)
-            progress(1 / len(subjects))
+        actions = actions_on(subjects, self._policies[OLD].tree, self._policies[NEW].tree)
+        reported: dict[str | None, set[Hashable]] = {}
+        for action in actions:
+            topic = None if self._only_regated(action.name) else action.name
+            self._examine(action, reported.setdefault(topic, set()))
+            progress(1 / len(actions))
         undecided = (
             Undecided(roles=tuple(dict.fromkeys(roles)), tool=tool, reason=reason)
             for (tool, reason), roles in self._undecided.items()
@@ -106,26 +119,68 @@ class Survey:
             if change.reason not in reported:
                 reported.add(change.reason)
                 self._changes[looser].append(change)
-        alike: dict[Question, list[Caller]] = {}
+        tally = _Tally(action, reported, {})
+        shifted = []
         for caller in self._callers(action):
             sides = self._sides(caller, action)
-            if sides[OLD] != sides[NEW]:
-                alike.setdefault(self._question(sides, caller, action), []).append(caller)
-        for question, callers in alike.items():
-            for goal, finding in self._settled(question, callers[0], action).items():
-                # What one role shows needs no second example with more roles, or by another route.
-                fresh = [each for each in callers if reported.isdisjoint(product([goal], (each, *zip(each))))]
-                if not fresh:
-                    continue
-                if isinstance(finding, Shown):
-                    finding = self._moved(goal, finding, fresh[0], action, question)
-                if isinstance(finding, Shown):
-                    reported.update((goal, each) for each in fresh)
-                    self._changes[goal.looser].append(self._change(goal, finding, action, fresh[1:]))
-                else:
-                    reason = f"it may be {'wider' if goal.looser == NEW else 'narrower'}: {finding}"
-                    names = (role_name(role) for each in fresh for role in each)
-                    self._undecided.setdefault((action.name, reason), []).extend(names)
+            if sides[OLD] == sides[NEW]:
+                continue
+            edit = outline(*sides)
+            for goal in self._searcher.open_goals(edit):
+                met = self._pursue(goal, caller, sides, edit, tally)
+                # Where `user.roles` is read, what a role loses may be hidden by what another still grants.
+                if (goal.tight, goal.loose) == _ASKS and len(caller) == 1 and (met or _reading_roles(sides)):
+                    shifted.append((caller, 1 - goal.looser))
+        others = self._askers(action) if shifted else []
+        for caller, looser in shifted:
+            self._hand_over(caller, looser, others, tally)
+
+    def _pursue(self, goal: Goal, caller: Caller, sides: _Sides, edit: _Sides, tally: _Tally) -> bool:
+        """Records the finding, and returns whether the goal may be met."""
+        action, changes = tally.action, self._changes[goal.looser]
+        # What one role shows needs no second example with more roles, or by another route.
+        if any((goal, roles) in tally.reported for roles in (caller, *zip(caller))):
+            return True
+        if (index := tally.shown.get((edit, goal))) is not None:
+            if len(caller) == 1 and isinstance(caller[0], str):
+                changes[index] = replace(changes[index], also=(*changes[index].also, caller[0]))
+            tally.reported.add((goal, caller))
+            return True
+        question = self._question(sides, caller, action)
+        finding = self._searcher.finding(question, goal, caller, action)
+        if isinstance(finding, Shown):
+            finding = self._moved(goal, finding, caller, action, question)
+        if isinstance(finding, Shown):
+            tally.reported.add((goal, caller))
+            if question.caller is None:
+                tally.shown[edit, goal] = len(changes)
+            changes.append(self._change(goal, finding, action))
+        elif finding:
+            reason = f"it may be {'wider' if goal.looser == NEW else 'narrower'}: {finding}"
+            self._undecided.setdefault((action.name, reason), []).extend(map(role_name, caller))
+        return finding is not None
+
+    def _askers(self, action: Action) -> list[_Asker]:
+        """Each role, with the terms that it may set under each policy."""
+        return [(each, [*map(possible_terms, self._sides(each, action))]) for each in self._singles if each]
+
+    def _hand_over(self, caller: Caller, looser: int, others: list[_Asker], tally: _Tally) -> None:
+        """The first role that asks for approval names the approvers. Where it stops asking, the next does."""
+        if self._searcher.late():
+            self._undecided.setdefault(
+                (tally.action.name, "time ran out before every set of roles was tried"), []
+            )
+            return
+        own = possible_terms(self._sides(caller, tally.action)[1 - looser])
+        for other, offered in others:
+            pairs = product(own, offered[looser])
+            if other == caller or not any(_APPROVAL.intersection(relaxed(*pair, ())) for pair in pairs):
+                continue
+            sides = self._sides(caller + other, tally.action)
+            edit = outline(*sides)
+            for goal in self._searcher.open_goals(edit):
+                if goal.looser == looser and goal.demand in _APPROVAL:
+                    self._pursue(goal, caller + other, sides, edit, tally)
 
     def _callers(self, action: Action) -> Iterator[Caller]:
         """The sets of roles among which any change to `action` must show.
@@ -140,22 +195,17 @@ class Survey:
                 if any(tool in role.rules for _, role in policy.judged_roles([role_name(other[0])])):
                     yield from (caller + other for caller in self._one_sided if caller != other)
 
-    def _sides(self, caller: Caller, action: Action) -> tuple[Side, Side]:
+    def _sides(self, caller: Caller, action: Action) -> _Sides:
         old, new = self._policies
         return self._reader.side(old, caller, action), self._reader.side(new, caller, action)
 
-    def _question(self, sides: tuple[Side, Side], caller: Caller, action: Action) -> Question:
-        tests = [test for test in tests_in(*sides) if "user.roles" in test.reads]
+    def _question(self, sides: _Sides, caller: Caller, action: Action) -> Question:
+        tests = _reading_roles(sides)
         if not tests:
             return Question(sides)
         plain = all(action.asked(each.tree, action.name)[1] != FREE for each in self._policies)
         named = sorted({text for test in tests for text in _texts(test)}) if plain and caller else []
         return Question(sides, caller, tuple((name, self._sides((name,), action)) for name in named))
-
-    def _settled(self, question: Question, caller: Caller, action: Action) -> Findings:
-        if question not in self._findings:
-            self._findings[question] = self._searcher.findings(question, caller, action)
-        return self._findings[question]
 
     def _moved(
         self, goal: Goal, shown: Shown, caller: Caller, action: Action, question: Question
@@ -170,7 +220,7 @@ class Survey:
             return shown
         return self._searcher.confirmed(goal, action, [example]) or "the engine did not confirm the example"
 
-    def _change(self, goal: Goal, shown: Shown, action: Action, others: list[Caller]) -> Change:
+    def _change(self, goal: Goal, shown: Shown, action: Action) -> Change:
         example, (old, new) = shown
         name = example.name or action.name
         reason = new.decision.reason
@@ -195,11 +245,14 @@ class Survey:
             user_id=example.user_id,
             agent=example.agent,
             facts=example.facts,
-            also=tuple(each[0] for each in others if len(each) == 1 and isinstance(each[0], str)),
             file=new.decision.file,
             line=new.decision.line,
         )
         return replace(change, through=new.decision.tool) if action.carried or action.control else change
+
+
+def _reading_roles(sides: _Sides) -> list[Test]:
+    return [test for test in tests_in(*sides) if "user.roles" in test.reads]
 
 
 def _texts(test: Test) -> Iterator[str]:

@@ -21,6 +21,7 @@ MAX_UNKNOWNS = 2000
 # Z3 slows sharply with the length of a string, and with the number that it must differ from.
 MAX_EXACT_LENGTH = 12
 MAX_EXACT_GROUP = 40
+LONG_LIST = 200
 STAND_IN = "example"
 
 _PATH = r"^(?:/(?:[^/\\\x00.][^/\\\x00]*|\.[^/\\\x00.][^/\\\x00]*|\.\.[^/\\\x00]+))*$"
@@ -134,6 +135,7 @@ class Unknown:
     def size(self) -> Any:
         size = z3.Int(f"{self.name} size")
         self.world.axioms.append(size >= 0)
+        self.world.wish(Wish.REAL, any_of(size <= LONG_LIST, self.has_kind("string")))
         self.world.wish(Wish.SMALL, size <= 3)
         self.world.wish(Wish.LEGIBLE, size <= 2)
         self.world.wish(Wish.FAMILIAR, size == 1)
@@ -320,9 +322,9 @@ class World:
     def _close_text(self, value: Unknown) -> None:
         text = value.text
         if value.has_read("place"):
-            usable, absolute, path, plain = value.place
-            spelt = z3.If(absolute, text, z3.Concat(string("/"), text))
-            self.wish(Wish.REAL, all_of(usable, plain, spelt == path))
+            _, absolute, path, _ = value.place
+            self.wish(Wish.SMALL, implies(absolute, text == path))
+            self.wish(Wish.SMALL, any_of(absolute, z3.Concat(string("/"), text) == path))
         if value.has_read("host"):
             url = z3.Concat(string("https://"), value.host.text, string("/"))
             self.wish(Wish.REAL, all_of(value.host.usable, z3.PrefixOf(url, text)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from hexgate.analysis.diff.names import Unlisted
+from hexgate.analysis.diff.names import Group, Unlisted
 from hexgate.policy.patterns import is_glob
 from hexgate.policy.tree import ADMISSION, AGENT_KEYS, SKILL_KEYS, Policy, is_reserved
 from hexgate.runtime import FREE
@@ -53,16 +53,22 @@ def gate_of(key: str) -> str:
     return key if key == ADMISSION else key[: key.index(":") + 1]
 
 
-def patterns_in(old: Policy, new: Policy) -> tuple[list[str], frozenset[str]]:
+def patterns_in(old: Policy, new: Policy) -> tuple[list[Group], frozenset[str]]:
     """The globs and the exact names by which either policy, or ADK, singles out a tool or key."""
-    written = {ADMISSION, *(f"{gate}*" for gate in (AGENT_TOOL, *_CARRIERS))}
-    for policy in (old, new):
-        written.update(*(role.rules for role in policy.roles.values()))
-        written.update(*(forbid.tools for forbid in policy.forbids))
+    ruled = {ADMISSION, *(f"{gate}*" for gate in (AGENT_TOOL, *_CARRIERS))}
+    ruled.update(*(role.rules for policy in (old, new) for role in policy.roles.values()))
+    # Globs that stand in just the same places have the same effect.
+    places: dict[str, tuple[object, ...]] = {name: (name,) for name in ruled}
+    for forbid in (*old.forbids, *new.forbids):
+        for name in forbid.tools:
+            places[name] = (*places.get(name, (is_reserved(name),)), forbid)
     if AGENT_TOOL in old.gates | new.gates:
-        written |= {AGENT_TOOL + name for name in written if not is_reserved(name)}
-    globs = set(filter(is_glob, written))
-    return sorted(globs), frozenset(written - globs)
+        for name in [name for name in places if not is_reserved(name)]:
+            places[AGENT_TOOL + name] = (*places.get(AGENT_TOOL + name, ()), AGENT_TOOL, *places[name])
+    groups: dict[tuple[object, ...], list[str]] = {}
+    for glob in sorted(filter(is_glob, places)):
+        groups.setdefault(places[glob], []).append(glob)
+    return list(map(tuple, groups.values())), frozenset(name for name in places if not is_glob(name))
 
 
 def actions_on(subjects: Iterable[str | Unlisted], old: Policy, new: Policy) -> list[Action]:

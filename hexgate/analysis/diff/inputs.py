@@ -3,13 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from os.path import commonprefix
 from typing import Any, NamedTuple
 
 import z3
 
 from hexgate.analysis.diff import logic
 from hexgate.analysis.diff.examples import Example
-from hexgate.analysis.diff.logic import Unmodelled, all_of, holds_in, implies, negation, string, text_in
+from hexgate.analysis.diff.logic import (
+    Unmodelled,
+    all_of,
+    any_of,
+    holds_in,
+    implies,
+    negation,
+    string,
+    text_in,
+)
 from hexgate.analysis.diff.names import Unlisted
 from hexgate.analysis.diff.sides import Caller, RoleName, Stranger, Tail, Test
 from hexgate.analysis.diff.unknowns import KINDS, STAND_IN, Known, Unknown, Value, Wish, World
@@ -94,14 +104,14 @@ class Inputs:
 
     def _unlisted(self, name: Unlisted) -> Unknown:
         value = Unknown(self.world, "tool", ["string"], always=True)
-        wild = {"*": logic.ANYTHING, "?": logic.characters(0, logic.LAST_CHARACTER)}
         # What cannot fit anyway is left out, as each pattern slows the solver.
-        start = max((_literal_start(glob) for glob in name.fits), key=len, default="")
-        rivals = (glob for glob in name.misses if not is_reserved(glob) or start)
-        for glob in sorted(name.fits.union(rivals)):
-            if start.startswith(_literal_start(glob)) or _literal_start(glob).startswith(start):
-                parts = (wild[each] if each in wild else logic.exactly(each) for each in glob)
-                self.world.axioms.append(z3.InRe(value.text, logic.sequence(*parts)) == (glob in name.fits))
+        starts = (commonprefix(list(map(_literal_start, group))) for group in name.fits)  # noqa: RUF071
+        start = max(starts, key=len, default="")
+        rivals = (group for group in name.misses if not is_reserved(group[0]) or start)
+        for group in sorted(name.fits.union(rivals)):
+            globs = (each for each in group if start.startswith(_literal_start(each)[: len(start)]))
+            fits = any_of(*(z3.InRe(value.text, _fitting(glob)) for glob in globs))
+            self.world.axioms.append(fits if group in name.fits else negation(fits))
         listed = frozenset(each for each in self._vocabulary.tools if each.startswith(start))
         self.world.axioms.append(negation(value.among(listed | {""})))
         self.world.wish(Wish.LEGIBLE, value.text == string(name.sample))
@@ -152,6 +162,11 @@ class Inputs:
             )
 
 
+def _fitting(glob: str) -> logic.Language:
+    wild = {"*": logic.ANYTHING, "?": logic.characters(0, logic.LAST_CHARACTER)}
+    return logic.sequence(*(wild[each] if each in wild else logic.exactly(each) for each in glob))
+
+
 def _literal_start(glob: str) -> str:
     return glob.replace("?", "*").partition("*")[0]
 
@@ -177,7 +192,7 @@ class _Decoder(NamedTuple):
         if isinstance(value, Known):
             return value.value
         for same, twin in value.twins:
-            if twin not in seen and holds_in(self.model, same):
+            if value not in seen and twin not in seen and holds_in(self.model, same):
                 return self.value(twin, (*seen, value))
         match next((each for each in KINDS if holds_in(self.model, value.has_kind(each))), None):
             case "string":
@@ -189,11 +204,11 @@ class _Decoder(NamedTuple):
                 return holds_in(self.model, value.boolean)
             case "list":
                 size = self._size(value)
-                items = [self.value(each) for each in value.items[:size]]
+                items = [self.value(each, seen) for each in value.items[:size]]
                 items = [None if each is MISSING else each for each in items]
                 return items + (items[-1:] or [STAND_IN]) * (size - len(items))
             case "mapping":
-                fields = {name: self.value(each) for name, each in value.fields.items()}
+                fields = {name: self.value(each, seen) for name, each in value.fields.items()}
                 fields = {name: each for name, each in fields.items() if each is not MISSING}
                 return fields | {f"extra_{number}": 1 for number in range(self._size(value) - len(fields))}
             case "null":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from itertools import count
+from itertools import chain, count, islice
 from typing import NamedTuple
 
 from hexgate.policy.patterns import glob_matches
@@ -12,62 +12,62 @@ from hexgate.policy.patterns import glob_matches
 MAX_STATES = 30_000
 _STAND_IN = "example"
 
-# Each entry is a pattern's index, and how much of it has been read.
-_State = frozenset[tuple[int, int]]
+# Globs that count only by whether any of them fits, as those of one `forbid` do.
+Group = tuple[str, ...]
+# Each entry is a group's index, and what is left to read of one of its patterns.
+_State = frozenset[tuple[int, str]]
 
 
 class Unlisted(NamedTuple):
     """Every name that no policy lists, that fits each of `fits` and none of `misses`. `sample` is one."""
 
     sample: str
-    fits: frozenset[str]
-    misses: frozenset[str]
+    fits: frozenset[Group]
+    misses: frozenset[Group]
 
 
-def unlisted_names(globs: Sequence[str], listed: frozenset[str]) -> tuple[list[Unlisted], bool]:
-    """A class for each way that `globs` overlap outside `listed`, and whether those are all of them."""
-    found: dict[frozenset[str], str] = {}
-    for glob in ("*", *globs):
+def unlisted_names(groups: Sequence[Group], listed: frozenset[str]) -> tuple[list[Unlisted], bool]:
+    """A class for each way that `groups` overlap outside `listed`, and whether those are all of them."""
+    found: dict[frozenset[Group], str] = {}
+    for glob in chain(["*"], *groups):
         sample = "any_other_tool" if glob == "*" else glob.replace("*", _STAND_IN).replace("?", "x")
         if sample not in listed:
-            found.setdefault(frozenset(each for each in globs if glob_matches(each, sample)), sample)
-    patterns = [*globs, *sorted(listed)]
-    complete = True
-    for visited, (name, ended) in enumerate(_explore(patterns)):
-        if visited > MAX_STATES:
-            complete = False
-            break
+            fits = (group for group in groups if any(glob_matches(each, sample) for each in group))
+            found.setdefault(frozenset(fits), sample)
+    limit = MAX_STATES + sum(map(len, listed))
+    visited = 0
+    for name, state in islice(_explore([*groups, *zip(listed)]), limit):
+        visited += 1
         if name not in listed:
-            found.setdefault(frozenset(patterns[index] for index in ended), name)
-    return [Unlisted(sample, fits, frozenset(globs) - fits) for fits, sample in found.items()], complete
+            found.setdefault(frozenset(groups[index] for index, rest in state if not rest), name)
+    classes = [Unlisted(sample, fits, frozenset(groups) - fits) for fits, sample in found.items()]
+    return classes, visited < limit
 
 
-def _explore(patterns: Sequence[str]) -> Iterator[tuple[str, list[int]]]:
-    """A shortest name for each state of the automaton that reads all patterns, with those it fits."""
-    start = _closed(patterns, {(index, 0) for index in range(len(patterns))})
+def _explore(groups: Sequence[Group]) -> Iterator[tuple[str, _State]]:
+    """Each state of the automaton that reads all patterns at once, with a shortest name that reaches it."""
+    start = _closed({(index, pattern) for index, group in enumerate(groups) for pattern in group})
     pending, seen = deque([("", start)]), set()
     while pending:
         name, state = pending.popleft()
-        wild: set[tuple[int, int]] = set()
-        moves: dict[str, set[tuple[int, int]]] = {}
-        for index, at in state:
-            if (character := patterns[index][at : at + 1]) in ("*", "?"):
-                wild.add((index, at + (character == "?")))
-            elif character:
-                moves.setdefault(character, set()).add((index, at + 1))
+        wild: set[tuple[int, str]] = set()
+        moves: dict[str, set[tuple[int, str]]] = {}
+        for index, rest in state:
+            if rest.startswith(("*", "?")):
+                wild.add((index, rest.removeprefix("?")))
+            elif rest:
+                moves.setdefault(rest[0], set()).add((index, rest[1:]))
         other = next(each for each in map(chr, count(ord("a"))) if each not in moves and each.isalpha())
         for character in (other, *sorted(moves)):
-            following = _closed(patterns, wild.union(moves.get(character, ())))
+            following = _closed(wild.union(moves.get(character, ())))
             if following not in seen:
                 seen.add(following)
                 pending.append((name + character, following))
-                yield name + character, [index for index, at in following if at == len(patterns[index])]
+                yield name + character, following
 
 
-def _closed(patterns: Sequence[str], positions: set[tuple[int, int]]) -> _State:
-    """`positions`, and those reached by letting a `*` match nothing."""
-    for index, at in tuple(positions):
-        while patterns[index][at : at + 1] == "*":
-            at += 1
-            positions.add((index, at))
-    return frozenset(positions)
+def _closed(positions: set[tuple[int, str]]) -> _State:
+    """Lets each `*` match nothing. A group that now fits whatever follows needs no other position."""
+    settled = {index for index, rest in positions if rest == "*"}
+    kept = {(index, rest) for index, rest in positions if rest == "*" or index not in settled}
+    return frozenset(kept | {(index, rest.lstrip("*")) for index, rest in kept})

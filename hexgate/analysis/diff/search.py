@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import time
 from collections import deque
 from collections.abc import Hashable, Iterable
@@ -22,7 +23,8 @@ from hexgate.analysis.diff.solver import Problem
 from hexgate.analysis.diff.terms import counter
 from hexgate.policy import PolicySet
 
-_FAILURES = (Unmodelled, z3.Z3Exception, RecursionError)
+# Recursion that runs out inside a call into Z3 comes back as an `ArgumentError`.
+_FAILURES = (Unmodelled, z3.Z3Exception, RecursionError, ctypes.ArgumentError)
 _REMEMBERED = 8
 _OUTLINE_SECONDS = 1.0
 _OUT_OF_TIME = "the solver ran out of time"

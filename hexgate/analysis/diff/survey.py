@@ -90,7 +90,7 @@ class Survey:
         same_gates = old.tree.gates == new.tree.gates
         if same_gates and self._general_rules(old) == self._general_rules(new):
             # Only a key can differ then, by the listed tool that it is reached through.
-            globs = [glob for glob in self._globs if is_reserved(glob)]
+            globs = [group for group in self._globs if is_reserved(group[0])]
         else:
             globs = list(self._globs)
         classes, complete = unlisted_names(globs, self._vocabulary.tools)

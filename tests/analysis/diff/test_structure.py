@@ -84,6 +84,15 @@ def test_a_glob_split_into_parts_that_cover_it_changes_nothing():
     assert verdict(compare(f"tools: {{'a*': {ALLOW}}}", f"tools: {{a: {ALLOW}, 'a?*': {ALLOW}}}")) == "same"
 
 
+def test_a_long_forbid_list_of_words_is_decided():
+    words = ["delete", "drop", "secret", "admin", "purge", "token", "grant", "wipe", "shell", "exec", "kill"]
+    text = f"default_policy: {ALLOW}\nforbid: [{{tools: %s}}]"
+
+    found = replayed(*(text % [f"*{word}*" for word in each] for each in (words, words[1:])))
+
+    assert [change.tool for change in found.widened] == ["exampledeleteexample"]
+
+
 def test_too_many_overlapping_globs_are_undecided(monkeypatch):
     monkeypatch.setattr("hexgate.analysis.diff.names.MAX_STATES", 20)
 

@@ -10,7 +10,7 @@ from hexgate.policy.patterns import is_glob
 from hexgate.policy.tree import ADMISSION, AGENT_KEYS, SKILL_KEYS, Policy, is_reserved
 from hexgate.runtime import FREE
 
-CONTROL_TOOLS = ("transfer_to_agent", "set_model_response", "finish_task")
+CONTROL_TOOLS = ("transfer_to_agent", "set_model_response", "finish_task", "task_completed")
 AGENT_TOOL = AGENT_KEYS["tool"]
 # The tool through which ADK takes each gated step. An agent that is used as a tool goes by its own name.
 _CARRIERS = {
@@ -25,28 +25,41 @@ class Action(NamedTuple):
     """An attempt on a tool or a reserved key.
 
     With `carried`, the key is reached through its ADK tool, whose own rule must hold too. With `control`,
-    the tool is one of ADK's own, which need no rule.
+    the tool is one of ADK's own, which need no rule. With `started`, the key is that of the root agent or
+    of a workflow's step, which needs a rule only in a policy that names it.
     """
 
     subject: str | Unlisted
     carried: bool = False
     control: bool = False
+    started: bool = False
 
     @property
     def name(self) -> str:
         return self.subject if isinstance(self.subject, str) else self.subject.sample
+
+    @property
+    def by_own_name(self) -> bool:
+        """Whether the carrier is named after the agent that it leads to."""
+        return self.name.startswith(AGENT_TOOL)
 
     def asked(self, policy: Policy, name: str) -> tuple[str, str | None]:
         """`Call.tool` and `Call.route` under `policy`, when the subject is called `name`."""
         if not is_reserved(name):
             return name, FREE if self.control else None
         gate = gate_of(name)
+        if self.started:
+            return name, None if is_named(policy, name) else FREE
         if not self.carried:
             return name, None if gate in policy.gates else FREE
         tool = name.removeprefix(gate) if gate == AGENT_TOOL else _CARRIERS[gate]
         if gate in policy.gates:
             return tool, name
-        return tool, None if gate == AGENT_TOOL else FREE
+        return tool, FREE if gate == AGENT_KEYS["handoff"] else None
+
+
+def is_named(policy: Policy, key: str) -> bool:
+    return any(key in role.rules for role in policy.roles.values())
 
 
 def gate_of(key: str) -> str:
@@ -79,9 +92,12 @@ def actions_on(subjects: Iterable[str | Unlisted], old: Policy, new: Policy) -> 
             actions.append(action)
             continue
         gate = gate_of(action.name)
-        if (gate in old.gates) == (gate in new.gates):
+        # An agent's key is asked even with its gate off, so that `forbid` can name it. A skill's is not.
+        if gate in AGENT_KEYS.values() or gate in old.gates & new.gates:
             actions.append(action)
-        # With no gate, an agent is reached by a control tool or a plain one, which are here already.
-        if gate in old.gates | new.gates or gate in SKILL_KEYS.values():
+        # With no gate, the carrier is asked as a control tool or a plain one, which are here already.
+        if gate in old.gates | new.gates:
             actions.append(action._replace(carried=True))
+        if gate in AGENT_KEYS.values() and (is_named(old, action.name) or is_named(new, action.name)):
+            actions.append(action._replace(started=True))
     return actions

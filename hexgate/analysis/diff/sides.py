@@ -142,7 +142,7 @@ class Reader:
         """Mirrors `PolicySet.plan`."""
         tool, route = action.asked(policy.tree, action.name)
         operand: str | Tail = route or tool
-        if isinstance(action.subject, Unlisted) and (route != FREE or not action.carried):
+        if isinstance(action.subject, Unlisted) and (route or not action.carried or action.by_own_name):
             operand = Tail(action.subject, len(action.name) - len(operand))
         forbids = policy.forbids_for(tool) + (policy.forbids_for(route) if route else [])
         checks = tuple([self.test(policy, each.when, None, None, operand) for each in forbids if each.when])

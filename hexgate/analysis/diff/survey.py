@@ -11,7 +11,15 @@ from dataclasses import replace
 from itertools import count, product
 from typing import NamedTuple
 
-from hexgate.analysis.diff.actions import AGENT_TOOL, CONTROL_TOOLS, Action, actions_on, gate_of, patterns_in
+from hexgate.analysis.diff.actions import (
+    AGENT_TOOL,
+    CONTROL_TOOLS,
+    Action,
+    actions_on,
+    gate_of,
+    is_named,
+    patterns_in,
+)
 from hexgate.analysis.diff.inputs import Vocabulary
 from hexgate.analysis.diff.names import Unlisted, unlisted_names
 from hexgate.analysis.diff.questions import NEW, OLD, Goal, Question, possible_terms
@@ -75,12 +83,8 @@ class Survey:
 
     def _only_regated(self, name: str) -> bool:
         """Any tool may be an agent, so switching that gate touches each one. One example serves for all."""
-        trees = [each.tree for each in self._policies]
-        return (
-            name.startswith(AGENT_TOOL)
-            and self._switched(name)
-            and not any(name in role.rules for tree in trees for role in tree.roles.values())
-        )
+        named = any(is_named(each.tree, name) for each in self._policies)
+        return name.startswith(AGENT_TOOL) and self._switched(name) and not named
 
     def _switched(self, key: str) -> bool:
         return len({gate_of(key) in each.tree.gates for each in self._policies}) == 2
@@ -228,6 +232,8 @@ class Survey:
             reason = (
                 f"{goal.demand}: {described(old.terms, goal.demand)} -> {described(new.terms, goal.demand)}"
             )
+        elif action.started:
+            reason += ", if it is the root agent or a step of a workflow"
         elif is_reserved(name) and self._switched(name):
             state = "on" if gate_of(name) in self._policies[NEW].tree.gates else "off"
             reason = f"the gate on `{gate_of(name).removesuffix(':')}` is now {state}, and {reason}"

@@ -42,7 +42,7 @@ def joined(one: Terms, other: Terms) -> Terms:
 
 def counter(limit: Limit) -> Counter:
     """Equal for limits that draw on the same count."""
-    return (limit.rule, limit.argument, limit.per, limit.window)
+    return (limit.rule, limit.argument, limit.per)
 
 
 def relaxed(tight: Terms, loose: Terms, counters: Container[Counter]) -> tuple[str, ...]:

@@ -136,25 +136,48 @@ def test_counting_unknown_usage_as_zero_is_a_widening():
 
 
 @pytest.mark.parametrize(
-    ("block", "tool", "through"),
+    ("block", "tool"),
     [
-        ("admission: {mode: allow, constraints: [ctx.staff == true]}", "agent.run", None),
-        (f"agents: {{billing: {ALLOW}}}", "agent.handoff:example", "transfer_to_agent"),
-        (f"skills: {{pdf: {ALLOW}}}", "skill.script:example", "run_skill_script"),
+        ("admission: {mode: allow, constraints: [ctx.staff == true]}", "agent.run"),
+        (f"agents: {{billing: {ALLOW}}}", "agent.handoff:example"),
     ],
 )
-def test_removing_the_last_block_of_a_kind_frees_what_it_gated(block, tool, through):
+def test_removing_the_last_block_of_a_kind_frees_what_it_gated(block, tool):
     removed, added = compare(block, "tools: {}"), compare("tools: {}", block)
 
-    freed = [(change.tool, change.through, change.old, change.new) for change in removed.widened]
-    assert (tool, through, "deny", "allow") in freed
+    freed = [(change.tool, change.old, change.new) for change in removed.widened]
+    assert (tool, "deny", "allow") in freed
     assert tool in [change.tool for change in added.narrowed]
+
+
+def test_with_no_skills_block_the_rule_of_the_skill_tool_decides():
+    skills, tool = f"skills: {{pdf: {ALLOW}}}\n", f"tools: {{run_skill_script: {ALLOW}}}"
+
+    (freed,) = compare(skills + tool, tool).widened
+
+    assert (freed.tool, freed.through) == ("skill.script:example", "run_skill_script")
+    assert verdict(compare("tools: {}", skills)) == "widened"
+
+
+def test_a_forbid_on_an_agent_counts_while_its_gate_is_off():
+    found = compare("forbid: [{tools: ['agent.handoff:billing']}]", f"agents: {{billing: {ALLOW}}}")
+
+    assert "agent.handoff:billing" in [change.tool for change in found.widened]
+
+
+def test_no_longer_naming_an_agent_frees_it_if_it_is_the_root_or_a_step():
+    text = "agents: {billing: {mode: allow}%s}"
+
+    (change,) = compare(text % ", cleanup: {mode: deny, via: [handoff]}", text % "").widened
+
+    assert change.tool == "agent.handoff:cleanup"
+    assert change.reason.endswith("if it is the root agent or a step of a workflow")
 
 
 def test_a_new_agent_behind_a_gate_is_a_widening():
     text = "agents: {billing: {mode: allow}%s}"
 
-    found = replayed(text % "", text % ", payroll: {mode: allow, via: [handoff]}")
+    found = compare(text % "", text % ", payroll: {mode: allow, via: [handoff]}")
 
     assert [(change.tool, change.new) for change in found.widened] == [("agent.handoff:payroll", "allow")]
 

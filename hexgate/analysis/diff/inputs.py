@@ -120,7 +120,9 @@ class Inputs:
     def _fact(self, root: str, name: str) -> Unknown:
         if (root, name) not in self._named:
             default = FACTS[root][name]
-            value = self._named[root, name] = Unknown(self.world, name, [kind(default) or ""], always=True)
+            # A fact that is not a number until it is gathered, such as a score, may have no value.
+            value = Unknown(self.world, name, [kind(default) or "number"], always=bool(kind(default)))
+            self._named[root, name] = value
             value.item_kind = "string"
             if kind(default) == "number":
                 if isinstance(default, int):
@@ -147,7 +149,7 @@ class Inputs:
                 found.get(each, each.sample) if isinstance(each, Stranger) else each for each in self._caller
             ]
             facts = {
-                root: {name: found[root, name] for name in FACTS[root] if (root, name) in found}
+                root: {name: present[root, name] for name in FACTS[root] if (root, name) in present}
                 for root in FACTS
                 if root not in USAGE_ROOTS or holds_in(model, _gathered(root))
             }

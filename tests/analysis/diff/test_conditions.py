@@ -101,6 +101,15 @@ def test_an_example_carries_the_facts_that_it_needs():
     assert change.facts == {"run": {"tool_calls": 3}}
 
 
+def test_a_score_is_a_number_that_may_be_absent():
+    (lowered,) = compare(allowing("integrity.score >= 0.8"), allowing("integrity.score >= 0.5")).widened
+    (dropped,) = compare(allowing("integrity.score >= 0 or integrity.score < 0"), allowing("1 == 1")).widened
+
+    assert 0.5 <= lowered.facts["integrity"]["score"] < 0.8
+    assert dropped.facts == {}
+    assert verdict(compare(allowing("integrity.flagged == false"), allowing("1 == 1"))) == "widened"
+
+
 def test_counts_of_calls_are_whole_numbers():
     assert verdict(compare(allowing("run.tool_calls < 3"), allowing("run.tool_calls <= 2"))) == "same"
 

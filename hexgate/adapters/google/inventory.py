@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 from google.adk.agents import BaseAgent, LlmAgent
 from google.adk.code_executors import BuiltInCodeExecutor
@@ -14,10 +14,9 @@ from google.adk.workflow import BaseNode
 from hexgate.adapters.google import nodes, private, routes
 from hexgate.adapters.google.requests import CODE_EXECUTION
 from hexgate.adapters.google.supervisor import PASSAGES
+from hexgate.analysis.surface import Kind
 
-PartKind = Literal[
-    "tool", "control", "agent_tool", "node", "code", "built_in", "toolset", "agent", "opaque_agent"
-]
+PartKind = Kind
 
 # ADK's tools that the provider runs, by class, with the name that each has in a request.
 _BUILT_IN = {
@@ -43,6 +42,11 @@ class Part(NamedTuple):
 def inventory(root: BaseNode) -> list[Part]:
     """Every part that is reachable from `root`, once for each owner."""
     return list(_node(root, root.name, set()))
+
+
+def parts_of_tools(tools: Iterable[BaseTool], owner: str) -> list[Part]:
+    """The parts behind the tools that one of `owner`'s toolsets gave."""
+    return [part for tool in tools for part in _tool(tool, owner, set())]
 
 
 def _node(node: BaseNode, owner: str, seen: set[tuple[str, str]]) -> Iterator[Part]:

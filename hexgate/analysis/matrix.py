@@ -1,0 +1,95 @@
+"""Roles against tools."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from hexgate.analysis.calls import routed
+from hexgate.analysis.explain import forbids_over, rules_over
+from hexgate.policy import PolicySet
+from hexgate.policy.faults import Span
+from hexgate.policy.tree import STRICTNESS, Role, Rule
+from hexgate.runtime import FREE, Outcome
+
+OTHER_TOOLS = "*"
+
+
+@dataclass(frozen=True, slots=True)
+class Cell:
+    """What a role can get for a tool.
+
+    `outcomes` go from loosest to strictest, and hold deny only if nothing else is possible. `conditions` has
+    all that a call must also meet, and `span` is the deciding rule's place, if there is one.
+    """
+
+    outcomes: tuple[Outcome, ...]
+    conditions: tuple[str, ...] = ()
+    span: Span | None = None
+
+    def __str__(self) -> str:
+        return "/".join(self.outcomes) + "*" * bool(self.conditions)
+
+    def as_data(self) -> dict[str, Any]:
+        return {
+            "outcomes": [each.value for each in self.outcomes],
+            "conditions": list(self.conditions),
+            "file": self.span.file if self.span else None,
+            "line": self.span.line if self.span else None,
+        }
+
+
+@dataclass(frozen=True, slots=True)
+class Matrix:
+    """`cells[tool][role]`. A row for a glob stands for the tools that fit it and have no row of their own."""
+
+    roles: tuple[str, ...]
+    cells: Mapping[str, Mapping[str, Cell]]
+
+    def as_data(self) -> dict[str, Any]:
+        rows = {
+            tool: {role: cell.as_data() for role, cell in row.items()} for tool, row in self.cells.items()
+        }
+        return {"roles": list(self.roles), "tools": rows}
+
+
+def matrix(policy: PolicySet, tools: Iterable[str] | None = None) -> Matrix:
+    """Each role against `tools`, or against every name that the policy has."""
+    roles = policy.tree.roles
+    if tools is None:
+        named = {name for role in roles.values() for name in role.rules}
+        named.update(name for forbid in policy.tree.forbids for name in forbid.tools)
+        others = OTHER_TOOLS in named or any(role.default for role in roles.values())
+        tools = [*sorted(named - {OTHER_TOOLS}), *[OTHER_TOOLS] * others]
+    cells = {tool: {name: _cell(policy, role, tool) for name, role in roles.items()} for tool in tools}
+    return Matrix(policy.roles, cells)
+
+
+def _cell(policy: PolicySet, role: Role, tool: str) -> Cell:
+    route = routed(policy, tool, {}, None)[0]
+    if route and route.endswith(":None"):
+        # Which agent or skill it leads to depends on the arguments, and each of those has a row.
+        route = FREE
+    forbids, rules = forbids_over(policy, tool, route), rules_over(policy, role, tool, route)
+    if always := [forbid for forbid in forbids if forbid.when is None]:
+        return Cell((Outcome.DENY,), span=always[0].span)
+    conditions = [f"not ({forbid.when.text})" for forbid in forbids if forbid.when]
+    if not rules:
+        return Cell((Outcome.ALLOW,), tuple(conditions)) if route == FREE else Cell((Outcome.DENY,))
+    floor = max(min(STRICTNESS[mode] for mode in _modes(rule)) for rule in rules)
+    modes = {mode for rule in rules for mode in _modes(rule) if STRICTNESS[mode] >= floor} - {Outcome.DENY}
+    if not modes:
+        return Cell((Outcome.DENY,), span=rules[0].span)
+    conditions += [each.text for each in role.constraints]
+    for tier in (tier for rule in rules for tier in rule.tiers):
+        own = [*(each.text for each in tier.constraints), *(f"at most {each}" for each in tier.limits)]
+        own += [f"trust tier {tier.trust.min_tier}"] if tier.trust else []
+        conditions += [f"{tier.mode}: {' and '.join(own)}"] if own else []
+    return Cell(tuple(sorted(modes, key=STRICTNESS.__getitem__)), tuple(conditions), rules[0].span)
+
+
+def _modes(rule: Rule) -> list[Outcome]:
+    """Those of the tiers up to the first that takes every call."""
+    last = next((at for at, tier in enumerate(rule.tiers) if not tier.constraints), len(rule.tiers))
+    return [tier.mode for tier in rule.tiers[: last + 1]]

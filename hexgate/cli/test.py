@@ -1,0 +1,71 @@
+"""`hexgate test`."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from hexgate.analysis.cases import Report, case_files, load_cases, run_cases
+from hexgate.cli.output import FINDINGS, json_option, print_json
+from hexgate.cli.policies import PATH, policy_argument, policy_paths
+from hexgate.policy import load_policy_set
+from hexgate.policy.loader import TEST_SUFFIXES
+from hexgate.runtime import UsageError
+from hexgate.runtime.text import visible
+
+
+@click.command("test", epilog="Example: hexgate test policies/devops_agent.yaml")
+@policy_argument
+@click.option("--cases", type=PATH, multiple=True, help="A test file, in place of <policy>.test.yaml.")
+@click.option("--require-coverage", is_flag=True, help="Exit 1 if a rule decided no case.")
+@json_option
+def command(policy: Path | None, cases: tuple[Path, ...], require_coverage: bool, as_json: bool) -> None:
+    """Run the cases kept beside a policy, and list the rules that none of them covered."""
+    if policy and policy.name.endswith(TEST_SUFFIXES):
+        policy, cases = _subject(policy), (policy, *cases)
+    reports = {}
+    for path in policy_paths(policy):
+        loaded = load_policy_set(path)
+        reports[path] = run_cases(loaded, load_cases(cases or case_files(path)))
+    if not any(report.results for report in reports.values()):
+        first = next(iter(reports))
+        raise UsageError(f"there are no cases; write some in {first.parent / first.stem}{TEST_SUFFIXES[0]}")
+    if as_json:
+        print_json(_as_data(reports))
+    else:
+        for path, report in reports.items():
+            _print(path, report)
+    if any(report.failures or (require_coverage and report.uncovered) for report in reports.values()):
+        sys.exit(FINDINGS)
+
+
+def _subject(tests: Path) -> Path:
+    """The policy that a test file stands beside, or else the folder of roles that it is in."""
+    stem = tests.name.rsplit(".", 2)[0]
+    beside = [tests.with_name(stem + suffix) for suffix in (".yaml", ".yml", ".json", "")]
+    return next((path for path in beside if path.exists()), tests.parent)
+
+
+def _as_data(reports: dict[Path, Report]) -> dict[str, Any]:
+    results = [result for report in reports.values() for result in report.results]
+    return {
+        "passed": sum(result.passed for result in results),
+        "failed": sum(not result.passed for result in results),
+        "cases": [result.as_data() for result in results],
+        "uncovered": [
+            {"file": span.file, "line": span.line, "rule": text}
+            for report in reports.values()
+            for span, text in report.uncovered.items()
+        ],
+    }
+
+
+def _print(path: Path, report: Report) -> None:
+    failures = report.failures
+    for result in failures:
+        click.echo(f"{click.style('FAILED', fg='red')} {result}")
+    for span, text in report.uncovered.items():
+        click.echo(visible(f"not covered: {span.file}:{span.line}: {text}"))
+    counts = f"{len(report.results) - len(failures)} passed, {len(failures)} failed"
+    click.echo(visible(f"{path}: {counts}, {len(report.uncovered)} not covered"))

@@ -46,7 +46,7 @@ class Keyring:
     def refresh(self) -> None:
         """Take up a key that another process has rotated in. One that cannot be read leaves the old one in use."""
         if self._path and (stamp := _stamp(self._path)) and stamp != self._stamp:
-            self._writer, self._stamp = Writer(SigningKey.load(self._path)), stamp
+            self._writer, self._stamp = Writer(SigningKey.load(self._path), self._writer), stamp
 
     def existing(self) -> SigningKey | None:
         """The key, if there is one. None is made."""

@@ -7,16 +7,20 @@ line's bytes before that ending. Those bytes hold the record's chain, its number
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from hashlib import sha256
+from time import gmtime, strftime
 from typing import Any, NamedTuple
 
 import orjson
 
+from hexgate.runtime import UsageError
 from hexgate.signing import SigningKey, sign_statement
 
 VERSION = 1
 GENESIS = "0" * 64
 HEAD = "head"
+SEAL = "seal"
 MAX_LINE_BYTES = 16 * 1024 * 1024
+_OWN_FIELDS = 6
 _ENDING = b',"hash":"%s"}'
 _ENDING_BYTES = len(_ENDING % GENESIS.encode())
 
@@ -30,11 +34,24 @@ class Link(NamedTuple):
 
 def encode(chain: str, after: Link, kind: str, fields: Mapping[str, Any]) -> tuple[str, Link]:
     """The line for a record, and the chain's new end."""
-    seq = after.seq + 1
-    record = {"v": VERSION, "chain": chain, "seq": seq, "time": datetime.now(UTC), "kind": kind}
-    body = orjson.dumps({**record, **fields, "prev": after.hash}, option=orjson.OPT_UTC_Z)[:-1]
+    seq, now = after.seq + 1, datetime.now(UTC)
+    record = {
+        "v": VERSION,
+        "chain": chain,
+        "seq": seq,
+        "time": now,
+        "kind": kind,
+        **fields,
+        "prev": after.hash,
+    }
+    body = orjson.dumps(record, option=orjson.OPT_UTC_Z)[:-1]
+    # Either fault would leave a log that can never verify again.
+    if len(record) != len(fields) + _OWN_FIELDS or "hash" in record:
+        raise UsageError("a record's fields cannot be named v, chain, seq, time, kind, prev or hash")
+    if len(body) > MAX_LINE_BYTES - 2 * _ENDING_BYTES:
+        raise UsageError(f"a record cannot be longer than {MAX_LINE_BYTES >> 20} MiB")
     digest = sha256(body).hexdigest()
-    return (body + _ENDING % digest.encode()).decode(), Link(seq, digest)
+    return f'{body.decode()},"hash":"{digest}"}}', Link(seq, digest)
 
 
 def stated_hash(line: str) -> str:
@@ -49,11 +66,12 @@ def record_id(record: Mapping[str, Any]) -> str:
     return f"{record['chain']}:{record['seq']}"
 
 
-def sign_head(key: SigningKey, ends: Mapping[str, Link]) -> str:
-    """A statement that these chains had reached these ends."""
+def sign_ends(key: SigningKey, kind: str, ends: Mapping[str, Link], **more: int) -> str:
+    """A statement that these chains had reached these ends: a `HEAD` of all of them, or the `SEAL` of one."""
     chains = {name: {"seq": seq, "hash": digest} for name, (seq, digest) in ends.items()}
-    time = datetime.now(UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
-    return orjson.dumps(sign_statement(key, HEAD, {"v": VERSION, "time": time, "chains": chains})).decode()
+    time = strftime("%Y-%m-%dT%H:%M:%SZ", gmtime())
+    fields = {"v": VERSION, "time": time, **more, "chains": chains}
+    return orjson.dumps(sign_statement(key, kind, fields)).decode()
 
 
 def ends_in(head: Mapping[str, Any]) -> dict[str, Link]:

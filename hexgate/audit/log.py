@@ -20,8 +20,8 @@ from hexgate.audit.verification import (
     Checker,
     VerificationError,
     Verified,
-    read_head,
-    stored_lines,
+    read_signed,
+    stored_rows,
     verify_lines,
     vouched_ends,
 )
@@ -49,6 +49,8 @@ def verify_export(
     """
     trusted = _pinned(public_keys)
     with Path(path).open("rb") as file:
+        if file.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+            raise UsageError(f"{path} is UTF-16 text; save it as UTF-8")
         return verify_lines(_file_lines(file, progress), trusted, _kept(head, trusted))
 
 
@@ -93,7 +95,7 @@ class AuditLog:
         """
         key = self._keyring.signer()
         ends, _ = vouched_ends(self._store, self._trusted(public_keys), key)
-        return lines.sign_head(key, {row.name: end for row, end in ends})
+        return lines.sign_ends(key, lines.HEAD, {row.name: end for row, end in ends})
 
     def export(self, file: BinaryIO, *, public_keys: Keys = (), progress: Progress | None = None) -> Verified:
         """Write the log as JSON Lines. It ends in a signed head only if the whole log verified on the way."""
@@ -101,7 +103,7 @@ class AuditLog:
         result = self._check(
             self._trusted(public_keys), {}, progress, lambda line, _: file.write(line + b"\n")
         )
-        file.write(lines.sign_head(key, result.ends).encode() + b"\n")
+        file.write(lines.sign_ends(key, lines.HEAD, result.ends, records=result.records).encode() + b"\n")
         return result
 
     def prune(self, before: datetime, *, public_keys: Keys = (), progress: Progress | None = None) -> int:
@@ -135,16 +137,16 @@ class AuditLog:
     def rotate_key(self) -> str:
         """Sign with a new key from now on, and give its public half. Older records still need the old one."""
         old = self._keyring.writer
-        new = self._keyring.rotate()
 
-        def record(tx: Transaction) -> None:
+        def rotate(tx: Transaction) -> str:
+            old.seal_abandoned(tx)
+            new = self._keyring.rotate()
             new.append(tx, "key_rotated", {"old": old.key.did, "new": new.key.did})
             old.append(tx, CHAINS_OPENED, {"chains": [row.name for row in records.chains(tx)]})
-            for writer in (old, new):
-                writer.seal(tx)
+            new.seal(tx)
+            return new.key.did
 
-        self._store.write(record)
-        return new.key.did
+        return self._store.write(rotate)
 
     def _record_prune(self, before: datetime, through: Mapping[str, int], tx: Transaction) -> dict[str, int]:
         writer = self._keyring.writer
@@ -169,10 +171,10 @@ class AuditLog:
         ends, unsealed = vouched_ends(self._store, trusted, key if key and key.public in trusted else None)
         checker = Checker(kept)
         for row, end in ends:
-            for line in stored_lines(self._store, row, end.seq):
-                record = checker.take(line)
-                if record["chain"] != row.name:
-                    raise VerificationError("is stored under another chain", lines.record_id(record))
+            for seq, text, _ in stored_rows(self._store, row, end.seq):
+                record = checker.take(line := text.encode())
+                if record["chain"] != row.name or record["seq"] != seq:
+                    raise VerificationError("is stored in another record's place", lines.record_id(record))
                 each(line, record)
                 if progress and checker.count % _PROGRESS_STEP == 0:
                     progress(_PROGRESS_STEP)
@@ -188,7 +190,7 @@ def _pinned(keys: Keys) -> list[PublicKey]:
 
 
 def _kept(head: str | bytes | None, trusted: Collection[PublicKey]) -> dict[str, Link]:
-    return {} if head is None else read_head(head, trusted, "the kept head")
+    return {} if head is None else lines.ends_in(read_signed(head, lines.HEAD, trusted, "the kept head"))
 
 
 def _aware(moment: datetime) -> datetime:

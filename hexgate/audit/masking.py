@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import math
 from collections.abc import Collection, Mapping
 from functools import lru_cache
 from typing import Any
+from urllib.parse import quote
 
 import orjson
 
@@ -15,9 +17,10 @@ from hexgate.audit.secrets import MASK, is_card_number, is_secret_name, mask_tex
 MAX_TEXT = 4096
 MAX_ITEMS = 200
 MAX_VALUES = 2000
+MAX_CHARACTERS = 65_536
 PREFIX = 256
 _SHORTEST_ECHO = 4
-_MAX_ECHOES = 64
+_MAX_ECHOES = 128
 
 
 class Masker:
@@ -27,21 +30,25 @@ class Masker:
     `shorten=False` large values are kept whole.
     """
 
-    __slots__ = ("_budget", "_echoes", "_redact", "_shorten", "altered")
+    __slots__ = ("_budget", "_echoes", "_redact", "_room", "_shorten", "altered")
 
     def __init__(self, redact: Collection[str] = (), *, shorten: bool = True) -> None:
         self._redact = redact
         self._shorten = shorten
         self._echoes: list[str] = []
-        self._budget = MAX_VALUES
+        self._budget, self._room = MAX_VALUES, MAX_CHARACTERS
         self.altered: list[str] = []
 
     def arguments(self, args: Mapping[str, Any]) -> dict[str, Any]:
         """`args`, as JSON values with no secrets."""
+        if self._shorten and len(args) > MAX_ITEMS:
+            items = list(args.items())
+            args = dict(items[: MAX_ITEMS - 1]) | {"...": dict(items[MAX_ITEMS - 1 :])}
+        echoes = len(self._echoes)
         masked = self._mapping(args, "")
-        if self._echoes:
+        if len(self._echoes) > echoes:
             self.altered.clear()
-            self._budget = MAX_VALUES
+            self._budget, self._room = MAX_VALUES, MAX_CHARACTERS
             masked = self._mapping(args, "")
         return masked
 
@@ -50,8 +57,7 @@ class Masker:
 
     def text(self, text: str) -> str:
         """A reason, an error or a name, masked and at most `MAX_TEXT` long."""
-        masked = self._cleaned(text[: 2 * MAX_TEXT] if self._shorten else text)
-        return masked[:MAX_TEXT] if self._shorten else masked
+        return self._cleaned(text)[: MAX_TEXT if self._shorten else None]
 
     def label(self, text: str) -> str:
         """`text()` for what recurs from call to call, such as a tool's name or a rule's reason."""
@@ -63,15 +69,19 @@ class Masker:
         return mask_text(text if text.isascii() else text.encode(errors="backslashreplace").decode())
 
     def _mapping(self, mapping: Mapping[Any, Any], prefix: str) -> dict[str, Any]:
-        masked = {}
+        masked: dict[str, Any] = {}
         # Headers and environment variables often come as {"name": ..., "value": ...}.
         label = mapping.get("name") or mapping.get("key") if "value" in mapping else None
         for key, value in mapping.items():
-            name = key if type(key) is str and key.isidentifier() and len(key) < 13 else self.label(str(key))
+            key = name = key if type(key) is str else str(key)
+            if len(key) > 12 or not key.isidentifier() or key in self._echoes:
+                name = self.label(key)[: PREFIX if self._shorten else None]
+                # Two keys that mask alike must not hide each other's values.
+                name = f"{name}#{len(masked)}" if name in masked else name
             path = prefix + name
-            secret = is_secret_name(label if key == "value" and isinstance(label, str) else name)
+            secret = is_secret_name((label if key == "value" and isinstance(label, str) else key)[:200])
             if (secret and value is not None and not isinstance(value, bool)) or (
-                self._redact and (path in self._redact or name in self._redact)
+                self._redact and (prefix + key in self._redact or key in self._redact)
             ):
                 self._remember(value)
                 masked[name] = self._altered(path, MASK)
@@ -81,9 +91,11 @@ class Masker:
 
     def _value(self, value: Any, path: str) -> Any:
         if isinstance(value, str):
-            if self._shorten and len(value) > MAX_TEXT:
-                return self._digest(value.encode(errors="backslashreplace"), self.text(value), path)
             cleaned = self._cleaned(value)
+            if self._shorten and len(value) > PREFIX:
+                if len(value) > min(MAX_TEXT, self._room):
+                    return self._digest(value.encode(errors="backslashreplace"), cleaned, path)
+                self._room -= len(value)
             return value if cleaned == value else self._altered(path, cleaned)
         if value is None or isinstance(value, bool):
             return value
@@ -120,7 +132,7 @@ class Masker:
 
     def _altered(self, path: str, value: Any) -> Any:
         if path not in self.altered[-1:]:
-            self.altered.append(path)
+            self.altered.append(path[:PREFIX])
         return value
 
     def _remember(self, value: Any) -> None:
@@ -130,7 +142,13 @@ class Masker:
         elif isinstance(value, str | int) and len(self._echoes) < _MAX_ECHOES:
             text = value if isinstance(value, str) else f"{value:d}" if value.bit_length() < 1000 else ""
             if len(text) >= _SHORTEST_ECHO and not isinstance(value, bool):
-                spellings = {text, repr(text)[1:-1]}.difference(self._echoes)
+                spellings = {
+                    text,
+                    repr(text)[1:-1],
+                    json.dumps(text)[1:-1],
+                    quote(text, "", errors="replace"),
+                }
+                spellings.difference_update(self._echoes)
                 self._echoes += spellings
                 self._echoes.sort(key=len, reverse=True)
 

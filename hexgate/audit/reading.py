@@ -19,6 +19,7 @@ from hexgate.store.records import MAX_SEQ, ChainRow
 Record = dict[str, Any]
 _FIRST_PAGE, _LARGEST_PAGE = 64, 2048
 _POLL_SECONDS = 0.25
+_ALWAYS = {"chain", "seq", "kind"}
 
 
 @dataclass(frozen=True)
@@ -93,10 +94,12 @@ def _in_chain(
         for seq, line, _ in rows:
             try:
                 record = orjson.loads(line)
-                matches = wanted <= record.items()
-            except (ValueError, AttributeError):
-                raise VerificationError("is not readable as a record", f"{row.name}:{seq}") from None
-            if matches:
+                readable = time_of(record).tzinfo and record.keys() >= _ALWAYS
+            except (ValueError, KeyError, TypeError):
+                readable = False
+            if not readable:
+                raise VerificationError("is not readable as a record", f"{row.name}:{seq}")
+            if wanted <= record.items():
                 yield record
         if len(rows) < size:
             return

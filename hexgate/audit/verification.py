@@ -39,17 +39,17 @@ class Verified:
     ends: Mapping[str, Link]
 
 
-def read_head(text: str | bytes, trusted: Collection[PublicKey], what: str) -> dict[str, Link]:
-    """The chain ends that a head vouches for."""
+def read_signed(text: str | bytes, kind: str, trusted: Collection[PublicKey], what: str) -> dict[str, Any]:
+    """A head or a seal that a trusted key signed."""
     try:
-        head = verify_statement(orjson.loads(text), lines.HEAD, trusted)
+        head = verify_statement(orjson.loads(text), kind, trusted)
     except orjson.JSONDecodeError:
         raise VerificationError(f"{what} is not JSON") from None
     except SignatureError as error:
         raise VerificationError(f"{what} is not valid: {error}") from None
     if head["v"] != lines.VERSION:
         raise HexgateError(f"{what} has format {head['v']}, from a newer Hexgate; upgrade to read it")
-    return lines.ends_in(head)
+    return head
 
 
 class Checker:
@@ -82,7 +82,7 @@ class Checker:
                 else f"{str(chain)[:40]}:{str(seq)[:20]}"
             )
             raise VerificationError("was changed: it does not match its hash", name)
-        if chain != self._chain:
+        if chain != self._chain or not self.count:
             self._start(chain, seq, previous)
         if seq != self._seq + 1:
             raise VerificationError(
@@ -101,7 +101,7 @@ class Checker:
         return record
 
     def end_of(self, chain: str) -> Link | None:
-        return Link(self._seq, self._hash) if chain == self._chain else self._ends.get(chain)
+        return Link(self._seq, self._hash) if self.count and chain == self._chain else self._ends.get(chain)
 
     def finish(self, signed: Mapping[str, Link]) -> None:
         """Hold what was taken to the ends that the heads vouch for."""
@@ -129,7 +129,7 @@ class Checker:
     def _start(self, chain: str, seq: int, previous: str) -> None:
         if chain < self._chain:
             raise VerificationError("is out of order", f"{chain}:{seq}")
-        if self._chain:
+        if self.count:
             self._ends[self._chain] = Link(self._seq, self._hash)
         self._chain, self._seq, self._hash = chain, seq - 1, previous
         self.missing_below[chain] = seq - 1
@@ -173,10 +173,13 @@ def verify_lines(
         raise VerificationError(
             "is not followed by a signed head: the export was cut", lines.record_id(record)
         )
-    ends = read_head(last, trusted, "the last line, which must be the signed head,")
+    head = read_signed(last, lines.HEAD, trusted, "the last line, which must be the signed head,")
     if orjson.dumps(orjson.loads(last)) != last:
         raise VerificationError("the signed head was changed: it is not written as it was signed")
+    ends = lines.ends_in(head)
     checker.finish(ends)
+    if head.get("records") != checker.count:
+        raise VerificationError(f"the head was not signed for an export of {checker.count} records")
     return Verified(checker.count, 0, ends)
 
 
@@ -189,11 +192,12 @@ def vouched_ends(
     """
     found, unsealed = [], 0
     for row, last in store.read(records.chain_ends):
-        end = read_head(row.head, trusted, f"the head of chain {row.name}").get(row.name)
-        if end is None:
-            raise VerificationError(f"the head of chain {row.name} was signed for another chain")
+        seal = read_signed(row.head, lines.SEAL, trusted, f"the seal of chain {row.name}")
+        end = lines.ends_in(seal).get(row.name)
+        if end is None or end.seq != row.sealed:
+            raise VerificationError(f"the seal of chain {row.name} was signed for another chain or place")
         if last and last.seq > end.seq:
-            if key and orjson.loads(row.head)["key"] == key.did:
+            if key and seal["key"] == key.did:
                 end = Link(last.seq, lines.stated_hash(last.line))
                 if last.tag != lines.record_tag(key, end):
                     raise VerificationError("was not written with the signing key", f"{row.name}:{last.seq}")
@@ -205,9 +209,8 @@ def vouched_ends(
     return found, unsealed
 
 
-def stored_lines(store: Store, row: ChainRow, last: int) -> Iterator[bytes]:
+def stored_rows(store: Store, row: ChainRow, last: int) -> Iterator[tuple[int, str, str]]:
     first = 1
     while page := store.read(partial(records.page, number=row.number, first=first, last=last, size=_PAGE)):
-        for _, line, _ in page:
-            yield line.encode() if type(line) is str else b""
+        yield from page
         first = page[-1][0] + 1

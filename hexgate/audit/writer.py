@@ -15,7 +15,7 @@ import orjson
 from hexgate.audit import lines
 from hexgate.audit.lines import Link
 from hexgate.signing import SigningKey
-from hexgate.store import Transaction, records
+from hexgate.store import StoreError, Transaction, records
 from hexgate.store.records import ChainRow
 
 logger = logging.getLogger("hexgate")
@@ -28,88 +28,110 @@ TAMPERING = "tampering"
 class _Tip(NamedTuple):
     number: int
     end: Link
-    tag: str | None
+    streak: object
 
 
 class Writer:
     """Safe across threads: a lane's tip is touched only by the one transaction that has the lane.
 
-    A remembered tip is checked against the store before each use, so one left by a transaction that
-    rolled back, or overtaken by another process, does no harm.
+    A tip from the transaction's own streak is known to be committed. The writer goes on from it whatever
+    the store now holds, so records that were cut from under it leave a gap that cannot be signed over.
+    `replaces` is the writer of the key before this one, whose last records are still to be sealed.
     """
 
-    def __init__(self, key: SigningKey) -> None:
+    def __init__(self, key: SigningKey, replaces: Writer | None = None) -> None:
         self.key = key
+        self._replaces = replaces
         self._prefix = key.public.fingerprint
         self._tips: dict[str, _Tip] = {}
         self._sealed: dict[str, _Tip] = {}
 
     @property
     def has_unsealed(self) -> bool:
-        return self._tips != self._sealed
+        return self._tips != self._sealed or (self._replaces is not None and self._replaces.has_unsealed)
 
     def append(self, tx: Transaction, kind: str, fields: Mapping[str, Any]) -> str:
         """Add a record, whose fields are already masked, and give its id."""
         return self._append(tx, f"{self._prefix}-{tx.lane}", kind, fields)
 
     def seal(self, tx: Transaction) -> None:
-        """Sign a head over all that this writer has added."""
+        """Sign over all that this writer has added."""
+        if self._replaces:
+            self._replaces.seal(tx)
         for chain, tip in sorted(self._tips.copy().items()):
-            if self._sealed.get(chain) != tip:
+            if self._sealed.get(chain) != tip and (tip.streak is tx.streak or self._is_stored(tx, tip)):
                 self._seal(tx, chain, tip)
 
     def seal_abandoned(self, tx: Transaction) -> None:
-        """Sign heads over this key's records that a writer which died left unsealed."""
+        """Sign over this key's records that a writer which died left unsealed."""
         for row, last in records.chain_ends(tx):
-            if (
-                last
-                and last.seq > row.sealed
-                and row.tag == lines.head_tag(self.key, row.name, row.sealed, row.head)
-            ):
+            if last and last.seq > row.sealed and self._is_own(row):
                 end = Link(last.seq, lines.stated_hash(last.line))
-                records.move_head(
-                    tx, self._chain_row(row.number, row.name, end), lines.record_tag(self.key, end)
-                )
+                if last.tag == lines.record_tag(self.key, end):
+                    records.move_head(tx, self._chain_row(row.number, row.name, end))
 
     def _append(self, tx: Transaction, chain: str, kind: str, fields: Mapping[str, Any]) -> str:
-        tip = self._tips.get(chain)
-        if tip is None or records.last_tag(tx, tip.number) != tip.tag:
-            tip = self._adopt(tx, chain)
-        tip = self._add(tx, chain, tip, kind, fields)
+        known = self._tips.get(chain)
+        if known and known.streak is not tx.streak:
+            known = None
+        tip = known and self._add(tx, chain, known, kind, fields)
+        tip = tip or self._add(tx, chain, self._adopt(tx, chain, known), kind, fields)
+        if tip is None:
+            raise StoreError(f"the audit chain {chain} has a record where its next one belongs")
         if tip.end.seq % SEAL_EVERY == 0:
             self._seal(tx, chain, tip)
         return f"{chain}:{tip.end.seq}"
 
-    def _add(self, tx: Transaction, chain: str, tip: _Tip, kind: str, fields: Mapping[str, Any]) -> _Tip:
+    def _add(
+        self, tx: Transaction, chain: str, tip: _Tip, kind: str, fields: Mapping[str, Any]
+    ) -> _Tip | None:
+        """The new tip, or None if another writer has overtaken this one."""
         line, end = lines.encode(chain, tip.end, kind, fields)
-        tag = lines.record_tag(self.key, end)
-        records.add(tx, tip.number, end.seq, line, tag)
-        tip = self._tips[chain] = _Tip(tip.number, end, tag)
+        if not records.add(tx, tip.number, end.seq, line, lines.record_tag(self.key, end)):
+            return None
+        tip = self._tips[chain] = _Tip(tip.number, end, tx.streak)
         return tip
 
     def _seal(self, tx: Transaction, chain: str, tip: _Tip) -> None:
-        if records.move_head(tx, self._chain_row(tip.number, chain, tip.end), tip.tag or ""):
-            self._sealed[chain] = tip
+        records.move_head(tx, self._chain_row(tip.number, chain, tip.end))
+        self._sealed[chain] = tip
+
+    def _is_stored(self, tx: Transaction, tip: _Tip) -> bool:
+        return records.tag_at(tx, tip.number, tip.end.seq) == lines.record_tag(self.key, tip.end)
+
+    def _is_own(self, row: ChainRow) -> bool:
+        return row.tag == lines.head_tag(self.key, row.name, row.sealed, row.head)
 
     def _chain_row(self, number: int, chain: str, end: Link) -> ChainRow:
-        head = lines.sign_head(self.key, {chain: end})
+        head = lines.sign_ends(self.key, lines.SEAL, {chain: end})
         return ChainRow(number, chain, end.seq, head, lines.head_tag(self.key, chain, end.seq, head))
 
-    def _adopt(self, tx: Transaction, chain: str) -> _Tip:
+    def _adopt(self, tx: Transaction, chain: str, known: _Tip | None) -> _Tip:
         """Where to go on from. Signing past an edit would hide it, so one that is found goes on record."""
         row = records.chain(tx, chain) or self._open(tx, chain)
         last = records.last(tx, row.number)
         end = Link(last.seq, lines.stated_hash(last.line)) if last else Link(0, lines.GENESIS)
         genuine = last is None or last.tag == lines.record_tag(self.key, end)
-        if row.tag != lines.head_tag(self.key, chain, row.sealed, row.head):
-            genuine = False
+        if not self._is_own(row):
+            genuine, end = False, Link(max(end.seq, row.sealed), end.hash)
         elif row.sealed > end.seq:
             end = lines.ends_in(orjson.loads(row.head))[chain]
-        tip = _Tip(row.number, end, last.tag if last else None)
+        if known and genuine:
+            own = lines.record_tag(self.key, known.end)
+            genuine = end.seq >= known.end.seq and records.tag_at(tx, row.number, known.end.seq) in (
+                own,
+                None,
+            )
+        tip = _Tip(row.number, end, tx.streak)
         if genuine:
             return tip
         logger.error("The end of audit chain %s was changed by someone without the signing key.", chain)
-        return self._add(tx, chain, tip, TAMPERING, {"detail": "the chain's end was not as its key left it"})
+        detail = {"detail": "the chain's end was not as its key left it"}
+        marked = self._add(tx, chain, tip, TAMPERING, detail)
+        if marked is None:
+            raise StoreError(f"the audit chain {chain} was tampered with, and cannot be continued")
+        self._seal(tx, chain, marked)
+        return marked
 
     def _open(self, tx: Transaction, chain: str) -> ChainRow:
         tx.lock("chains")

@@ -16,8 +16,9 @@ from hexgate.audit.reading import Record
 from hexgate.cli.output import FINDINGS, coloured, json_option, lines, print_json, print_table, progress
 from hexgate.cli.settings import MOMENT, existing_control
 from hexgate.enforcer.control import signing_keyring
-from hexgate.runtime import Outcome
+from hexgate.runtime import Outcome, UsageError
 from hexgate.runtime.text import visible
+from hexgate.signing import PublicKey
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _MAX_HEAD_BYTES = 1024 * 1024
@@ -140,13 +141,20 @@ def verify(file: Path | None, public_keys: tuple[str, ...], head_file: Path | No
     """Check an export, or the store. Exits 1 and names the first bad record if anything was changed."""
     kept = None
     if head_file:
-        with head_file.open(encoding="utf-8-sig", errors="replace") as opened:
-            kept = opened.read(_MAX_HEAD_BYTES)
+        try:
+            with head_file.open(encoding="utf-8-sig") as opened:
+                kept = opened.read(_MAX_HEAD_BYTES)
+        except UnicodeDecodeError:
+            raise UsageError(f"{head_file} is not UTF-8 text; save it as UTF-8") from None
     with _findings(as_json), progress("Verifying") as advance:
         if file:
             result = verify_export(file, public_keys=public_keys, head=kept, progress=advance)
         else:
             result = existing_control().audit.verify(public_keys=public_keys, head=kept, progress=advance)
+    writers = {chain.partition("-")[0] for chain in result.ends}
+    for pinned in public_keys:
+        if not file and PublicKey.parse(pinned.strip()).fingerprint not in writers:
+            click.echo(f"warning: this store holds no record by {pinned.strip()}", err=True)
     if as_json:
         print_json({"valid": True, "records": result.records, "unsealed": result.unsealed})
         return

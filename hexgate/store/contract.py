@@ -22,10 +22,14 @@ class StoreError(HexgateError):
 
 
 class Transaction(Protocol):
-    """`lane` is a small number that no other open transaction on this store has."""
+    """`lane` is a small number that no other open transaction on this store has.
+
+    If an earlier transaction had the very same `streak`, then it was committed.
+    """
 
     dialect: str
     lane: int
+    streak: object
 
     def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> Any:
         """Run a statement with `?` placeholders, and give its DB-API cursor."""

@@ -40,6 +40,7 @@ class _Connection:
     def __init__(self, options: dict[str, Any], name: str) -> None:
         self.raw = psycopg.connect(autocommit=True, **options)
         self.lane = 0
+        self.streak = object()
         try:
             self.raw.execute(_SETTINGS)
             migrate(self, name)
@@ -65,6 +66,9 @@ class PostgresStore(Store):
             given = conninfo_to_dict(url)
         except psycopg.Error:
             raise UsageError("the store's URL is not a valid postgresql:// URL") from None
+        # A bare @ or / in a password spills into these parts, which error messages repeat.
+        if any("@" in str(given.get(part, ""))[1:] for part in ("host", "port", "dbname")):
+            raise UsageError("the store's URL has a stray @; percent-encode the user name and password")
         super().__init__(f"postgresql://{given.get('host', '')}/{given.get('dbname', '')}", CONNECTIONS)
         self._options = _DEFAULTS | given
         self._start()

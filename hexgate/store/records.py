@@ -8,6 +8,11 @@ from hexgate.store.contract import Transaction
 _SEQ_BITS = 40
 MAX_SEQ = (1 << _SEQ_BITS) - 1
 _CONTAINS = {"sqlite": " AND instr(line, ?) > 0", "postgres": " AND strpos(line, ?) > 0"}
+# Whoever can write a SQLite file can put a value of any type in any column.
+_CHAINS = (
+    "SELECT number, CAST(name AS TEXT), CAST(sealed AS BIGINT), CAST(head AS TEXT), CAST(tag AS TEXT)"
+    " FROM hexgate_chains"
+)
 
 
 class ChainRow(NamedTuple):
@@ -25,14 +30,11 @@ class RecordRow(NamedTuple):
 
 
 def chains(tx: Transaction) -> list[ChainRow]:
-    rows = tx.execute("SELECT number, name, sealed, head, tag FROM hexgate_chains").fetchall()
-    return sorted(map(ChainRow._make, rows), key=lambda row: row.name)
+    return sorted(map(ChainRow._make, tx.execute(_CHAINS).fetchall()), key=lambda row: row.name)
 
 
 def chain(tx: Transaction, name: str) -> ChainRow | None:
-    row = tx.execute(
-        "SELECT number, name, sealed, head, tag FROM hexgate_chains WHERE name = ?", (name,)
-    ).fetchone()
+    row = tx.execute(f"{_CHAINS} WHERE name = ?", (name,)).fetchone()
     return ChainRow._make(row) if row else None
 
 
@@ -40,33 +42,27 @@ def add_chain(tx: Transaction, row: ChainRow) -> None:
     tx.execute("INSERT INTO hexgate_chains VALUES (?, ?, ?, ?, ?)", row)
 
 
-def move_head(tx: Transaction, row: ChainRow, record_tag: str) -> bool:
-    """Replace a chain's head by a later one, if the record that it seals is committed."""
+def move_head(tx: Transaction, row: ChainRow) -> None:
+    """Replace a chain's head, unless it is already further on."""
+    tx.execute(
+        "UPDATE hexgate_chains SET sealed = ?, head = ?, tag = ? WHERE number = ? AND sealed < ?",
+        (row.sealed, row.head, row.tag, row.number, row.sealed),
+    )
+
+
+def add(tx: Transaction, number: int, seq: int, line: str, tag: str) -> bool:
+    """False if the chain is gone, or if its place is taken or was once: a pruned record lies under the head."""
     cursor = tx.execute(
-        "UPDATE hexgate_chains SET sealed = ?, head = ?, tag = ? WHERE number = ? AND sealed < ?"
-        " AND EXISTS (SELECT 1 FROM hexgate_records WHERE position = ? AND tag = ?)",
-        (
-            row.sealed,
-            row.head,
-            row.tag,
-            row.number,
-            row.sealed,
-            row.number << _SEQ_BITS | row.sealed,
-            record_tag,
-        ),
+        "INSERT INTO hexgate_records SELECT ?, ?, ? FROM hexgate_chains WHERE number = ? AND sealed < ?"
+        " ON CONFLICT DO NOTHING",
+        (number << _SEQ_BITS | seq, line, tag, number, seq),
     )
     return bool(cursor.rowcount)
 
 
-def add(tx: Transaction, number: int, seq: int, line: str, tag: str) -> None:
-    tx.execute("INSERT INTO hexgate_records VALUES (?, ?, ?)", (number << _SEQ_BITS | seq, line, tag))
-
-
-def last_tag(tx: Transaction, number: int) -> str | None:
-    row = tx.execute(
-        "SELECT tag FROM hexgate_records WHERE position BETWEEN ? AND ? ORDER BY position DESC LIMIT 1",
-        (number << _SEQ_BITS, number << _SEQ_BITS | MAX_SEQ),
-    ).fetchone()
+def tag_at(tx: Transaction, number: int, seq: int) -> str | None:
+    sql = "SELECT tag FROM hexgate_records WHERE position = ?"
+    row = tx.execute(sql, (number << _SEQ_BITS | seq,)).fetchone()
     return row[0] if row else None
 
 
@@ -83,7 +79,7 @@ def page(
     """Up to `size` rows of one chain, with the fields of `RecordRow`, from those numbered `first` to `last`."""
     base = number << _SEQ_BITS
     rows: list[tuple[int, str, str]] = tx.execute(
-        "SELECT position - ?, line, tag FROM hexgate_records WHERE position BETWEEN ? AND ?"
+        "SELECT position - ?, CAST(line AS TEXT), tag FROM hexgate_records WHERE position BETWEEN ? AND ?"
         f"{_CONTAINS[tx.dialect] * len(containing)} ORDER BY position {'DESC' * newest_first} LIMIT ?",
         (base, base + first, base + last, *containing, size),
     ).fetchall()

@@ -33,6 +33,7 @@ class _Busy(Exception):
 class _Connection(sqlite3.Connection):
     dialect = "sqlite"
     lane = 0
+    streak: object
 
     def lock(self, name: str) -> None:
         """A write transaction already excludes every other."""
@@ -86,6 +87,7 @@ class SqliteStore(Store):
                 result = work(connection)
                 connection.commit()
             except BaseException:
+                connection.streak = object()
                 connection.rollback()
                 raise
         except (sqlite3.Error, OSError) as error:
@@ -118,6 +120,7 @@ class SqliteStore(Store):
         connection = sqlite3.connect(
             self._path, timeout=0, isolation_level=None, check_same_thread=False, factory=_Connection
         )
+        connection.streak = object()
         try:
             for setting in _SETTINGS:
                 connection.execute(setting)

@@ -17,6 +17,8 @@ from hexgate.runtime import FREE, Call, HexgateContext, UsageError
 from hexgate.runtime.decision import Limit
 
 SOMEONE = "someone"
+# The file that decisions name when a runner is in shadow mode with no policy.
+NO_POLICY = "<no policy>"
 TRANSFER = "transfer_to_agent"
 TRUSTED = "trusted"
 _CONTROL = (TRANSFER, "set_model_response", "finish_task")

@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import logging
 from typing import Any, TypeVar, Unpack
 
 from google.adk.apps import App
 from google.adk.workflow import BaseNode
 
 from hexgate.adapters.google.entry import Entry, Roles
+from hexgate.adapters.google.surveying import survey
+from hexgate.analysis.calls import NO_POLICY
+from hexgate.analysis.fit import misfits
 from hexgate.enforcer.gate import Gate, GateOptions
+from hexgate.policy import PolicySet
 from hexgate.runtime import UsageError
 
+logger = logging.getLogger("hexgate")
+
+MAX_LOGGED_FINDINGS = 10
 N = TypeVar("N", bound=BaseNode)
 
 
@@ -45,4 +53,25 @@ def governed(app: App, roles: Roles | None, options: GateOptions) -> tuple[App, 
 def _entry(root: object, roles: Roles | None, options: GateOptions) -> Entry:
     if not isinstance(root, BaseNode):
         raise UsageError(f"expected an ADK agent or workflow, not {type(root).__name__}")
-    return Entry(Gate(root.name, **options), roles)
+    gate = Gate(root.name, **options)
+    _log_misfits(gate.source.policy, root)
+    return Entry(gate, roles)
+
+
+def _log_misfits(policy: PolicySet, root: BaseNode) -> None:
+    """Advice only, so whatever goes wrong here must not stop a runner from being built."""
+    if policy.sources[0].name == NO_POLICY or not logger.isEnabledFor(logging.WARNING):
+        return
+    try:
+        findings = misfits(policy, survey(root))
+    except Exception as error:
+        logger.debug("The policy could not be checked against %s: %r", root.name, error)
+        return
+    if findings:
+        shown = "\n".join(map(str, findings[:MAX_LOGGED_FINDINGS]))
+        logger.warning(
+            "The policy does not fit %s. `hexgate check --agent` lists all findings (%d).\n%s",
+            root.name,
+            len(findings),
+            shown,
+        )

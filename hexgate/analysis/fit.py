@@ -1,0 +1,198 @@
+"""A policy against an agent's real tools. It solves nothing, so a runner can afford it as it starts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+
+from hexgate.analysis.calls import make_call, routed
+from hexgate.analysis.explain import rules_over
+from hexgate.analysis.findings import Finding, error, in_order, warning
+from hexgate.analysis.schemas import Place
+from hexgate.analysis.signatures import Misfit, Signature
+from hexgate.analysis.surface import Ability, Surface
+from hexgate.policy import PolicySet
+from hexgate.policy import expressions as x
+from hexgate.policy.faults import Span, quoted, suggest
+from hexgate.policy.patterns import glob_matches, is_glob
+from hexgate.policy.tree import AGENT_KEYS, Constraint, Role, Rule, is_reserved
+from hexgate.runtime import Decision, Outcome
+
+# ADK adds these as a run goes, so no agent lists them.
+_IMPLIED = ("transfer_to_agent", "set_model_response", "finish_task", "task_completed")
+_WHAT = {"node": "node", "code": "code executor", "built_in": "built-in", "agent_tool": "agent tool"}
+
+
+def misfits(policy: PolicySet, surface: Surface) -> list[Finding]:
+    """Names and types that the agent does not have, tools with no rule, and routes that rules cannot hold."""
+    fit = _Fit(policy, surface)
+    return in_order([*fit.unknown_names(), *fit.unruled(), *fit.arguments(), *fit.ungated()])
+
+
+class _Fit:
+    def __init__(self, policy: PolicySet, surface: Surface) -> None:
+        self.policy, self.surface = policy, surface
+        self.roles = list(policy.tree.roles.values())
+        self.top = self.roles[0].span
+        self.tools = {each.name: each for each in surface.ruled}
+        # A sub-agent in task or single-turn mode is called as a tool of its own name.
+        self.agents = {each.name for each in surface.of("agent", "opaque_agent")}
+
+    @cached_property
+    def governed(self) -> dict[Rule, dict[str, Role]]:
+        """For each rule, the tools that it decides, each with a role for which it does."""
+        found: dict[Rule, dict[str, Role]] = {}
+        for name in self.tools:
+            route = routed(self.policy, name, {}, None)[0]
+            for role in self.roles:
+                for rule in rules_over(self.policy, role, name, route):
+                    found.setdefault(rule, {}).setdefault(name, role)
+        return found
+
+    def unknown_names(self) -> Iterator[Finding]:
+        tree = self.policy.tree
+        names = [(name, rule.span) for role in self.roles for name, rule in role.rules.items()]
+        names += [(name, forbid.span) for forbid in tree.forbids for name in forbid.tools]
+        tools = {*self.tools, *self.agents, *_IMPLIED}
+        # What a toolset holds could have any name, and be an agent.
+        for name, span in () if self.surface.of("toolset") else dict.fromkeys(names):
+            if name.startswith(tuple(AGENT_KEYS.values())):
+                yield from self._unknown("agent", name.partition(":")[2], span, self.agents)
+            elif not is_reserved(name):
+                yield from self._unknown("tool", name, span, tools)
+
+    def _unknown(self, what: str, name: str, span: Span, known: set[str]) -> Iterator[Finding]:
+        if name not in known and not (is_glob(name) and any(glob_matches(name, each) for each in known)):
+            message = (
+                f"{quoted(self.surface.name)} has no {what} {'that fits ' * is_glob(name)}{quoted(name)}"
+            )
+            yield warning(f"unknown-{what}", message, span, suggest(name, sorted(known - set(_IMPLIED))))
+
+    def unruled(self) -> Iterator[Finding]:
+        ruled = {name for tools in self.governed.values() for name in tools}
+        for name, tool in self.tools.items():
+            if name not in ruled and all(forbid.when for forbid in self.policy.forbids_for(name)):
+                what = _WHAT.get(tool.kind, "tool")
+                message = f"no role has a rule for the {what} {quoted(name)}, so it is always denied"
+                help = "add a rule under `tools`; `mode: deny` says that you mean it"
+                yield warning("no-rule", message, Span(self.top.source), help)
+
+    def arguments(self) -> Iterator[Finding]:
+        for rule, tools in self.governed.items():
+            if not is_reserved(rule.name):
+                for tier in rule.tiers:
+                    for constraint in tier.constraints:
+                        yield from self._constraint(constraint, tools)
+                yield from self._named_arguments(rule, tools)
+        for constraint in {each: None for role in self.roles for each in role.constraints}:
+            holders = [role for role in self.roles if constraint in role.constraints]
+            granted = {name: role for role in holders for name in self.tools if self._can_run(role, name)}
+            yield from self._constraint(constraint, granted)
+        for forbid in self.policy.tree.forbids:
+            names = [name for name in self.tools if forbid in self.policy.forbids_for(name)]
+            holders = [role for role in self.roles if any(self._can_run(role, name) for name in names)]
+            if forbid.when:
+                yield from self._constraint(forbid.when, dict.fromkeys(names, (*holders, *self.roles)[0]))
+
+    def _can_run(self, role: Role, tool: str) -> bool:
+        rule = self.policy.rule_for(role, tool)
+        return rule is not None and any(tier.mode is not Outcome.DENY for tier in rule.tiers)
+
+    def _constraint(self, constraint: Constraint, tools: Mapping[str, Role]) -> Iterator[Finding]:
+        """A shared constraint may name what only some of its tools have, if it can still be true for the rest."""
+        if not any(path.startswith("args") for path in constraint.reads):
+            return
+        found = {
+            name: list(self._signature(name, role).misfits(constraint.condition))
+            for name, role in tools.items()
+        }
+        everywhere = (
+            set.intersection(*({each.at for each in own} for own in found.values())) if found else set()
+        )
+        for name, own in found.items():
+            for misfit in own:
+                if misfit.at in everywhere or (
+                    misfit.code != "impossible-value" and _is_needed(constraint, own)
+                ):
+                    span, example = constraint.node.within(*misfit.at), self._example(name, tools[name])
+                    yield error(misfit.code, misfit.message, span, misfit.help, example)
+
+    def _named_arguments(self, rule: Rule, tools: Mapping[str, Role]) -> Iterator[Finding]:
+        for tier in rule.tiers:
+            for limit in tier.limits:
+                for name, role in tools.items() if limit.argument else ():
+                    yield from self._placed(self._summed(name, limit.argument or ()), tier.span, name, role)
+            # A bare name is masked at any depth, so it is wrong only for tools whose arguments are all flat.
+            for path in tier.redact:
+                fields = tuple(path.split("."))
+                lacking = [self._lacking(name, fields) for name in tools]
+                if all(lacking) and all(_is_flat(self._place(name)) for name in tools):
+                    yield error(*lacking[0][0][:2], tier.span, lacking[0][0].help)
+
+    def _summed(self, tool: str, fields: tuple[str, ...]) -> list[Misfit]:
+        place: Place | None = self._place(tool)
+        for name in fields:
+            place = place and place.field(name)
+        if place and "number" not in (place.kinds or ("number",)):
+            message = f"`args.{'.'.join(fields)}` of {quoted(tool)} is not a number, so it cannot be summed"
+            return [Misfit("impossible-type", message, (0, 0), "sum a numeric argument, or count `calls`")]
+        return self._lacking(tool, fields)
+
+    def _lacking(self, tool: str, fields: tuple[str, ...]) -> list[Misfit]:
+        place = self._place(tool)
+        return list(Signature(tool, place, self.policy.compiler(None)).unknown(place, fields, (0, 0)))
+
+    def _placed(self, found: Iterable[Misfit], span: Span, tool: str, role: Role) -> Iterator[Finding]:
+        return (error(each.code, each.message, span, each.help, self._example(tool, role)) for each in found)
+
+    def ungated(self) -> Iterator[Finding]:
+        for rule, tools in self.governed.items():
+            for name in (name for name in tools if self.tools[name].kind == "built_in" and name == rule.name):
+                for tier in (tier for tier in rule.tiers if tier.mode is Outcome.APPROVAL_REQUIRED):
+                    message = f"the provider runs {quoted(name)}, so no call of it can be held for approval"
+                    help = (
+                        "it is offered only if an `approval_handler` agrees; otherwise use `allow` or `deny`"
+                    )
+                    yield warning("ungated-route", message, tier.span, help)
+        for agent in self.surface.of("opaque_agent"):
+            if agent.name != self.surface.name and not self._decides_start(agent):
+                message = f"no rule says who may start {quoted(agent.name)}, whose own code is not gated"
+                help = "say who may, with a rule for it under `agents`"
+                yield warning("ungated-route", message, Span(self.top.source), help)
+
+    def _decides_start(self, agent: Ability) -> bool:
+        keys = [prefix + agent.name for prefix in AGENT_KEYS.values()]
+        named = any(self.policy.rule_for(role, key) for role in self.roles for key in keys)
+        return named or agent.name in self.tools or any(map(self.policy.forbids_for, keys))
+
+    def _place(self, tool: str) -> Place:
+        schema = self.tools[tool].schema
+        if schema and routed(self.policy, tool, {}, None)[0]:
+            # A gated agent or skill is shown more than its tool's own arguments.
+            schema = {**schema, "additionalProperties": True}
+        return Place.of(schema)
+
+    def _signature(self, tool: str, role: Role) -> Signature:
+        return Signature(tool, self._place(tool), self.policy.compiler(role))
+
+    def _example(self, tool: str, role: Role) -> Decision:
+        args = self._place(tool).sample_arguments()
+        return self.policy.evaluate(make_call(self.policy, tool, args, roles=[role.name]))
+
+
+def _is_flat(place: Place) -> bool:
+    fields = (place.field(name) for name in place.fields)
+    return all(each and each.kinds and not each.kinds & {"list", "mapping"} for each in fields)
+
+
+def _is_needed(constraint: Constraint, found: Sequence[Misfit]) -> bool:
+    """Whether the constraint is unknown whatever else holds, as each of its tests has one of these misfits."""
+    return all(
+        any(start <= each.at[0] < end for each in found) for start, end in _tests(constraint.condition)
+    )
+
+
+def _tests(node: x.Condition) -> list[x.Range]:
+    if isinstance(node, x.Not):
+        return _tests(node.of)
+    return [at for part in node.parts for at in _tests(part)] if isinstance(node, x.Junction) else [node.at]

@@ -12,7 +12,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from hexgate import telemetry
 from hexgate.approvals import ApprovalRequest
@@ -20,18 +20,23 @@ from hexgate.audit.masking import Masker
 from hexgate.enforcer.attempts import Attempt, Kind, Ticket, Translation
 from hexgate.enforcer.commit import Commit, about
 from hexgate.enforcer.control import Control, KeySetting, StoreSetting
+from hexgate.enforcer.exporting import Exporter, ExportFunction
 from hexgate.enforcer.flow_witness import flow_witness
 from hexgate.enforcer.guards import GuardFunction, Guards, Refuse, Rewrite
+from hexgate.enforcer.integrity_witness import IntegrityWitness
 from hexgate.enforcer.metering import add_usage, usage_meters
+from hexgate.enforcer.monitor import IntegrityOptions, Monitor
 from hexgate.enforcer.run import Run
 from hexgate.enforcer.sources import PolicySetting, find_policy
 from hexgate.enforcer.witness import Seen
+from hexgate.integrity.topology import Topology
 from hexgate.policy import Plan, PolicySet
 from hexgate.policy.facts import TRUST
 from hexgate.policy.tree import TrustBar
 from hexgate.runtime import Call, Decision, HexgateContext, HexgateError, Outcome, Ruling, UsageError
 from hexgate.runtime.decision import refusal
-from hexgate.store import StoreError, Transaction
+from hexgate.store import Store, StoreError, Transaction, open_store
+from hexgate.store.tapping import TappedStore
 
 if TYPE_CHECKING:
     from hexgate.identity import TrustChecker
@@ -44,12 +49,13 @@ _WITHHELD = (
 )
 
 
-class GateOptions(TypedDict, total=False):
+class GateOptions(IntegrityOptions, total=False):
     policy: PolicySetting
     api_key: str | None
     approval_handler: Callable[[Decision], Any] | None
     on_approval_request: Callable[[ApprovalRequest], Any] | None
     guards: Iterable[GuardFunction] | None
+    exporter: ExportFunction | None
     store: StoreSetting
     signing_key: KeySetting
     trust: TrustChecker | None
@@ -60,7 +66,9 @@ class GateOptions(TypedDict, total=False):
 class Gate:
     """One policy and one store, for any number of runs of the agent called `agent`."""
 
-    def __init__(self, agent: str, **options: Unpack[GateOptions]) -> None:
+    def __init__(
+        self, agent: str, topology: Topology | None = None, /, **options: Unpack[GateOptions]
+    ) -> None:
         _check_options(options)
         self.agent = agent
         self.shadow = options.get("shadow", False)
@@ -76,8 +84,11 @@ class Gate:
             accept=self._accept,
             shadow=self.shadow,
         )
-        self.control = Control(store=options.get("store"), signing_key=options.get("signing_key"))
-        self._store = self.control.store
+        export = options.get("exporter")
+        self._exporter = None if export is None else Exporter(export)
+        self._store = _opened(options.get("store"), self._exporter)
+        self.control = Control(store=self._store, signing_key=options.get("signing_key"))
+        self._monitor = Monitor(self.control, topology or Topology(agent), self.shadow, options)
         logger.debug("Decisions for %s are signed by %s.", agent, self.control.audit.public_key)
         if self.shadow:
             logger.warning(
@@ -94,6 +105,7 @@ class Gate:
         policy = self.source.policy
         run = Run(run_id, app, self.agent, caller, policy, self._guards.enabled(policy))
         await self.count(run, {"invocations": 1})
+        run.witnesses.append(IntegrityWitness(self._monitor, run))
         if witness := await flow_witness(run, self.control):
             run.witnesses.append(witness)
         return run
@@ -213,8 +225,12 @@ class Gate:
         await self._try_to(f"record a {kind}", lambda tx: writer.append(tx, kind, record))
 
     async def close(self) -> None:
+        if (baselines := self._monitor.baselines).has_unsaved:
+            await self._try_to("store the baselines", partial(baselines.save, now=time.time()))
         await self.seal()
         self.source.close()
+        if self._exporter:
+            await asyncio.to_thread(self._exporter.drain)
 
     async def seal(self) -> None:
         writer = self.control.keyring.writer
@@ -317,6 +333,11 @@ class Gate:
         return True
 
 
+def _opened(given: StoreSetting, exporter: Exporter | None) -> Store:
+    store = given if isinstance(given, Store) else open_store(given)
+    return TappedStore(store, exporter.put) if exporter else store
+
+
 def _translate(attempt: Attempt, args: Mapping[str, Any]) -> tuple[Translation, str | None]:
     try:
         return attempt.translate(args), None
@@ -342,7 +363,7 @@ async def _call_back(name: str, function: Callable[[Any], Any], argument: object
 def _check_options(options: Mapping[str, Any]) -> None:
     if unknown := options.keys() - GateOptions.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    for name in ("approval_handler", "on_approval_request"):
+    for name in ("approval_handler", "on_approval_request", "exporter"):
         if options.get(name) is not None and not callable(options[name]):
             raise UsageError(f"{name} must be a function")
     for name in ("shadow", "hide_forbidden_tools"):

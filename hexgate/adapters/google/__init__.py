@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from hexgate.adapters.google.checkpoints import checkpoint, restore
 from hexgate.adapters.google.coverage import Coverage
 from hexgate.adapters.google.runner import HexgateRunner
 from hexgate.adapters.google.wrapping import protect, wrap_google_agent
@@ -20,9 +21,11 @@ __all__ = [
     "HexgateRunner",
     "MoltbotDenLiveness",
     "OpenEntityGate",
+    "checkpoint",
     "mcp_toolsets",
     "open_entity_verified",
     "protect",
+    "restore",
     "wrap_google_agent",
 ]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import AsyncGenerator, Callable, Collection, Generator
 from contextlib import aclosing
 from functools import partial
 from typing import Any, Unpack
@@ -17,7 +17,7 @@ from google.adk.runners import Runner
 from google.adk.sessions import BaseSessionService, Session
 from google.genai import types
 
-from hexgate.adapters.google import private
+from hexgate.adapters.google import checkpoints, private
 from hexgate.adapters.google.coverage import Coverage, coverage
 from hexgate.adapters.google.entry import Launch, caller_for, launch
 from hexgate.adapters.google.resuming import Retrace
@@ -27,6 +27,8 @@ from hexgate.adapters.google.wrapping import governed
 from hexgate.approvals import ApprovalError
 from hexgate.enforcer.control import Control
 from hexgate.enforcer.gate import GateOptions
+from hexgate.enforcer.recovery import reset_baselines
+from hexgate.enforcer.reports import SessionReport, chain_status, session_report
 from hexgate.enforcer.resumption import held_call
 from hexgate.policy import PolicySet
 from hexgate.runtime import HexgateContext, get_current_context
@@ -82,6 +84,32 @@ class HexgateRunner(Runner):
     def coverage(self) -> list[Coverage]:
         """Each known tool, agent and built-in, and how it is governed. A toolset's tools appear once it has run."""
         return coverage(self.agent, self.policy, self._entry.seen, self._entry.ambiguous)
+
+    def report(
+        self, context: HexgateContext | None = None, *, verify: bool = True, public_keys: Collection[str] = ()
+    ) -> SessionReport:
+        """The counts, scores, findings and topology of the caller's session. It blocks.
+
+        `verify` checks the whole log, against this host's keys and `public_keys`, which takes longer as it grows.
+        """
+        session = checkpoints.session_of(self, context)
+        return session_report(
+            self.control, session, chain_status(self.control, public_keys) if verify else None
+        )
+
+    async def checkpoint(self, context: HexgateContext | None = None, *, by: str = "application") -> str:
+        """Mark where the caller's session stands, and give the id to restore it by."""
+        return await checkpoints.checkpoint(self, context, by=by)
+
+    async def restore(
+        self, checkpoint_id: str, context: HexgateContext | None = None, *, by: str = "application"
+    ) -> None:
+        """Rewind the session and its integrity state to a checkpoint. What tools have done is not undone."""
+        await checkpoints.restore(self, checkpoint_id, context, by=by)
+
+    def reset_baselines(self, *, by: str = "application") -> int:
+        """Forget which tools this agent usually calls, as after a change to its job. Gives how many there were."""
+        return reset_baselines(self.control, app=self.app_name, agent=self._entry.gate.agent, by=by)
 
     def run_async(
         self,
@@ -242,8 +270,10 @@ class HexgateRunner(Runner):
         variables.run(launch.set, started)
         variables.run(trace_run, caller, self._entry.gate.agent)
         events = variables.run(start, user_id=caller.user_id, session_id=caller.session_id)
+        # Tracing wraps the events in a proxy, which opens its span when it is asked for an iterator.
+        stream = variables.run(aiter, events)
         try:
-            while (event := await in_context(variables, anext(events, None))) is not None:
+            while (event := await in_context(variables, anext(stream, None))) is not None:
                 yield event
         finally:
             if started.supervisor:

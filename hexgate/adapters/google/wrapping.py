@@ -10,6 +10,7 @@ from google.adk.workflow import BaseNode
 
 from hexgate.adapters.google.entry import Entry, Roles
 from hexgate.adapters.google.surveying import survey
+from hexgate.adapters.google.topology import topology_of
 from hexgate.analysis.calls import NO_POLICY
 from hexgate.analysis.fit import misfits
 from hexgate.enforcer.gate import Gate, GateOptions
@@ -53,7 +54,7 @@ def governed(app: App, roles: Roles | None, options: GateOptions) -> tuple[App, 
 def _entry(root: object, roles: Roles | None, options: GateOptions) -> Entry:
     if not isinstance(root, BaseNode):
         raise UsageError(f"expected an ADK agent or workflow, not {type(root).__name__}")
-    gate = Gate(root.name, **options)
+    gate = Gate(root.name, topology_of(root), **options)
     _log_misfits(gate.source.policy, root)
     return Entry(gate, roles)
 

@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import sys
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeAlias
 
@@ -36,4 +37,8 @@ async def run_detectors(detectors: Iterable[Detector], text: str) -> list[Findin
 def _checked(finding: object) -> Finding:
     if not isinstance(finding, Finding):
         raise TypeError("a detector returns findings")
-    return Finding(finding.kind, Severity(finding.severity), finding.start, finding.end)
+    return Finding(str(finding.kind), Severity(finding.severity), _place(finding.start), _place(finding.end))
+
+
+def _place(position: int) -> int:
+    return min(max(0, int(position)), sys.maxsize)

@@ -1,7 +1,7 @@
 """Scan every string of a nested value in one pass."""
 
 import dataclasses
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from enum import Enum
 from types import ModuleType
 
@@ -11,17 +11,19 @@ from hexgate.integrity.detection.scanner import MAX_CHARACTERS, SEPARATOR, scan
 from hexgate.runtime import UsageError
 
 MAX_VALUES = 1_000_000
+SMALL_CHARACTERS = 8192
+SMALL_VALUES = 1024
 
 _WORDLESS = frozenset({int, float, bool, type(None)})
 
 
-def scan_result(value: object) -> list[Finding]:
+def scan_result(value: object, scanner: Callable[[str], list[Finding]] = scan) -> list[Finding]:
     """`scan` every string in `value`, keys included, at any depth.
 
     Positions refer to `result_text(value)`. A value that cannot be read in full gets an `unscanned` finding.
     """
     text, whole = _gather(value)
-    findings = scan(text)
+    findings = scanner(text)
     if not whole and len(text) <= MAX_CHARACTERS:
         findings.append(Finding(UNSCANNED, Severity.HIGH, len(text), len(text)))
     return findings
@@ -40,13 +42,20 @@ def result_text(value: object) -> str:
     return text
 
 
-def _gather(value: object) -> tuple[str, bool]:
+def small_text(value: object) -> str | None:
+    """`result_text(value)`, if that takes about a millisecond at most to read and scan."""
+    if type(value) is str:
+        return value if len(value) <= SMALL_CHARACTERS else None
+    text, whole = _gather(value, SMALL_CHARACTERS, SMALL_VALUES)
+    return text if whole else None
+
+
+def _gather(value: object, room: int = MAX_CHARACTERS, most: int = MAX_VALUES) -> tuple[str, bool]:
     """The joined strings, and whether they are all of them."""
     strings: list[str] = []
     # The queue only grows, which keeps every visited object alive and so its id unique.
     queue = [value]
     seen: set[int] = set()
-    room = MAX_CHARACTERS
     whole = True
     for item in queue:
         if isinstance(item, str):
@@ -57,16 +66,16 @@ def _gather(value: object) -> tuple[str, bool]:
         elif type(item) not in _WORDLESS and id(item) not in seen:
             seen.add(id(item))
             try:
-                whole &= _enqueue(item, queue)
+                whole &= _enqueue(item, queue, most)
             except Exception:  # A tool's own objects run their own code when read.
                 whole = False
     return SEPARATOR.join(strings), whole
 
 
-def _enqueue(item: object, queue: list[object]) -> bool:
+def _enqueue(item: object, queue: list[object], most: int) -> bool:
     """Add what `item` holds to the queue, unless there is no room for it."""
     contents = item if type(item) is dict or type(item) is list else _contents(item)
-    if len(queue) + len(contents) > MAX_VALUES:
+    if len(queue) + len(contents) > most:
         return False
     queue += contents
     if type(contents) is dict:

@@ -11,7 +11,7 @@ from hexgate.integrity.detection.finding import UNSCANNED, Finding, Severity
 from hexgate.integrity.detection.folding import Letters, fold_ascii
 from hexgate.integrity.detection.matcher import MAX_FINDINGS_PER_RULE, Matcher
 from hexgate.integrity.detection.payloads import ALPHABET, MIN_RUN, payloads
-from hexgate.integrity.detection.rules import DATA_RULES, MESSAGE_RULES
+from hexgate.integrity.detection.rules import DATA_RULES, MESSAGE_RULES, commands
 from hexgate.runtime import UsageError
 
 MAX_CHARACTERS = 4_000_000
@@ -33,6 +33,7 @@ _TAGS = "\U000e0000-\U000e007f"
 _SELECTORS = "\ufe00-\ufe0f\U000e0100-\U000e01ef"
 _ZERO_WIDTH = "\u200b-\u200d\u2060-\u2064"
 _INVISIBLE_RUN = re.compile(f"[{_TAGS}{_SELECTORS}{_ZERO_WIDTH}]{{8,}}")
+_COMMAND_SIGN = re.compile(r"[ \t|>&(=]|--")
 
 
 def scan(text: str) -> list[Finding]:
@@ -46,6 +47,17 @@ def scan(text: str) -> list[Finding]:
 def scan_message(text: str) -> list[Finding]:
     """Like `scan`, for the user's own words: overrides and jailbreaks count, and plain requests do not."""
     return _scan_within_limit(text, _message_matcher())
+
+
+def scan_commands(text: str) -> list[Finding]:
+    """Like `scan`, for a call's arguments, where only destructive and leaking shell commands count."""
+    # Each of those commands has a space or one of these marks, which ids and names do not.
+    return _scan_within_limit(text, _command_matcher()) if _COMMAND_SIGN.search(text) else []
+
+
+@cache
+def _command_matcher() -> Matcher:
+    return Matcher(commands.RULES)
 
 
 @cache

@@ -6,6 +6,7 @@ from typing import Any
 
 from hexgate.policy import shapes as s
 from hexgate.policy.faults import Faults
+from hexgate.policy.flow_format import FLOW
 from hexgate.policy.rule_format import AGENT_RULE, CONSTRAINT, RULE, SKILL_RULE, TOOL_RULE, check_tool_name
 from hexgate.policy.tree import Forbid
 
@@ -63,6 +64,7 @@ _FAMILY: dict[str, tuple[s.Shape, str]] = {
 }
 WHOLE_POLICY: dict[str, tuple[s.Shape, str]] = {
     "forbid": (s.ListOf(s.Built(_FORBID, _forbid)), "Denials that beat every role."),
+    "flow": (FLOW, "Where the values that sinks are given may come from."),
 }
 _RESOLVED = {"_resolved": (s.Boolean(), "Marks generated output, in which `tools` may hold reserved keys.")}
 

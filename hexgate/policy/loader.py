@@ -11,6 +11,7 @@ from typing import NoReturn
 from hexgate.policy import file_format
 from hexgate.policy.document import MAX_BYTES, Mapping, parse_document, read_source
 from hexgate.policy.faults import Fault, Faults, PolicyError, Source, Span, quoted
+from hexgate.policy.flow_format import build_flow
 from hexgate.policy.inheritance import resolve
 from hexgate.policy.policy_set import PolicySet
 from hexgate.policy.shapes import INVALID, Fields, Named, Record
@@ -62,6 +63,7 @@ def compile_sources(sources: Sequence[Source], *, role_per_file: bool = False) -
     tree.forbids = tuple(
         forbid for fields in files for forbid in fields.get("forbid", ()) if _usable(forbid, faults)
     )
+    tree.flow = build_flow(files, faults)
     digest = hashlib.sha256()
     for source in sources:
         if role_per_file:

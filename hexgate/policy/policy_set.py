@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 
-from hexgate.policy import judges
+from hexgate.policy import flow_rules, judges
 from hexgate.policy.compiler import Compiler, Lists, Test
 from hexgate.policy.expressions import ExpressionError
 from hexgate.policy.facts import FACTS
@@ -21,6 +21,7 @@ from hexgate.policy.tree import (
     Policy,
     Role,
     Rule,
+    Sink,
     TrustBar,
     is_reserved,
 )
@@ -42,6 +43,7 @@ class Plan:
 
     `possible` is false when no call could run, and `ruled` when no rule has any say. `facts` holds the
     paths, such as `run.tool_calls`, that must be gathered for `judge`, as must `limits` and `bars`.
+    `sinks` are the flow rules that the call must pass.
     """
 
     judge: judges.Judge
@@ -51,6 +53,7 @@ class Plan:
     limits: tuple[Limit, ...] = ()
     bars: tuple[TrustBar, ...] = ()
     redact: frozenset[str] = frozenset()
+    sinks: tuple[Sink, ...] = ()
 
 
 _UNRULED = Plan(judges.constant(Ruling(Outcome.ALLOW, "it needs no rule")), possible=True, ruled=False)
@@ -196,7 +199,8 @@ class PolicySet:
         names = (route, tool) if route else (tool,)
         forbids = list(dict.fromkeys(forbid for name in names for forbid in self.forbids_for(name)))
         unruled = route == FREE and not (candidates and all(rules for _, _, rules in candidates))
-        if unruled and not forbids:
+        sinks = flow_rules.sinks_for(self.tree.flow, names) if self.tree.flow else ()
+        if unruled and not forbids and not sinks:
             return _UNRULED
         ruled = [] if unruled else [(name, role, rules) for name, role, rules in candidates if rules]
         granting = [(name, role, rules) for name, role, rules in ruled if all(map(_can_grant, rules))]
@@ -209,13 +213,15 @@ class PolicySet:
         constraints += [forbid.when for forbid in forbids if forbid.when]
         # What one role's rule masks is masked for all: a refused caller sends the same secret.
         masked = [each for name in names for each in (name, *self._redacted_globs.fitting(name))]
+        judge = judges.forbidding(forbids, partial(self.test, None), judges.most_permissive(answers))
         return Plan(
-            judges.forbidding(forbids, partial(self.test, None), judges.most_permissive(answers)),
+            flow_rules.guarding(sinks, judge),
             possible=(unruled or bool(granting)) and all(forbid.when for forbid in forbids),
-            facts=_facts(constraints),
+            facts=_facts(constraints) | (flow_rules.FLOW_FACTS if sinks else frozenset()),
             limits=tuple(dict.fromkeys(limit for tier in tiers for limit in tier.limits)),
             bars=tuple({tier.trust for tier in tiers if tier.trust}),
             redact=frozenset(path for name in masked for path in self._redacted.get(name, ())),
+            sinks=sinks,
         )
 
     def _role_judge(self, name: str | None, role: Role, rules: list[Rule]) -> judges.Judge:

@@ -102,6 +102,33 @@ class Forbid:
 
 
 @dataclass(slots=True, eq=False)
+class Sink:
+    """One flow rule for the tool or glob `tool`. An empty path in `args` stands for all the arguments.
+
+    `sources` is `from`, as pairs of a tool or glob and a path in its result.
+    """
+
+    tool: str
+    span: Span
+    args: tuple[tuple[str, ...], ...]
+    links: tuple[tuple[str, ...], ...]
+    known: tuple[str, ...]
+    sources: tuple[tuple[str, tuple[str, ...]], ...]
+    keep_out: tuple[str, ...]
+    otherwise: Outcome
+    approvers: tuple[str, ...]
+    expires_in: int
+
+
+@dataclass(slots=True, eq=False)
+class Flow:
+    span: Span
+    untrusted: tuple[str, ...]
+    trusted: tuple[str, ...]
+    sinks: tuple[Sink, ...]
+
+
+@dataclass(slots=True, eq=False)
 class Policy:
     """`roles` holds those that a caller can have, so no mixins.
 
@@ -114,3 +141,4 @@ class Policy:
     gates: frozenset[str] = frozenset()
     guards: Mapping[str, tuple[bool, Span]] = field(default_factory=dict)
     usage_required: bool = False
+    flow: Flow | None = None

@@ -18,7 +18,7 @@ from hexgate.limits import Ban, Budget, bans, budgets
 from hexgate.limits.bans import Kind
 from hexgate.runtime import HexgateContext, UsageError
 from hexgate.signing import SigningKey
-from hexgate.store import Store, Transaction, open_store
+from hexgate.store import Store, Transaction, open_store, provenance
 from hexgate.store.requests import delete_expired
 
 StoreSetting = Store | str | os.PathLike[str] | None
@@ -131,6 +131,8 @@ class Control:
             after = self.store.write(
                 partial(budgets.forget_some, after=after, before=before.timestamp(), now=now)
             )
+        while self.store.write(partial(provenance.forget_some, before=before.timestamp())):
+            pass
         return deleted
 
     def _answer(

@@ -61,7 +61,9 @@ def build_flow(files: Sequence[s.Fields], faults: Faults) -> Flow | None:
     for node in trusted:
         if node.text in untrusted:
             message = f"{quoted(node.text)} is both trusted and untrusted"
-            faults.error("contradiction", message, node.span, "to trust some of its fields, use a sink's `from`")
+            faults.error(
+                "contradiction", message, node.span, "to trust some of its fields, use a sink's `from`"
+            )
     sinks = tuple(
         _sink(named, fields, faults)
         for block in blocks

@@ -163,7 +163,10 @@ def most_permissive(judges: Sequence[Judge]) -> Judge:
             ruling = each(call)
             if ruling.outcome is ALLOW:
                 return ruling
-            if best is None or (best.outcome is DENY and ruling.outcome is not DENY):
+            # Of two denials, one for a spent limit can say when to try again.
+            if best is None or (
+                best.outcome is DENY and (ruling.outcome is not DENY or (ruling.spent and not best.spent))
+            ):
                 best = ruling
         assert best is not None
         return best

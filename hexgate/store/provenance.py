@@ -56,7 +56,9 @@ def forget_some(tx: Transaction, before: float) -> int:
     scopes = sorted(row[0] for row in tx.execute(sql, (before, _SCOPES_AT_ONCE)).fetchall())
     for scope in scopes:
         tx.lock(scope)
-        if tx.execute("DELETE FROM hexgate_flow_heads WHERE scope = ? AND used < ?", (scope, before)).rowcount:
+        if tx.execute(
+            "DELETE FROM hexgate_flow_heads WHERE scope = ? AND used < ?", (scope, before)
+        ).rowcount:
             tx.execute("DELETE FROM hexgate_flow_marks WHERE scope = ?", (scope,))
     return len(scopes)
 

@@ -28,7 +28,7 @@ from google.adk.workflow import BaseNode
 from google.genai import types
 
 from hexgate.adapters.google import nodes, private, tools
-from hexgate.adapters.google.hearing import hear_memory, hear_user
+from hexgate.adapters.google.hearing import hear_memory, hear_session, hear_user
 from hexgate.adapters.google.resuming import Retrace
 from hexgate.adapters.google.supervisor import Supervisor, enclosed_by
 from hexgate.adapters.google.tracing import trace_hosted_run
@@ -187,9 +187,10 @@ class Entry(BasePlugin):
                 run.carry_on(started.retrace.snapshot)
         else:
             trace_hosted_run(caller, self.gate.agent)
+        hear_session(supervisor, invocation)
         hear_memory(supervisor, invocation)
         if not supervisor.retrace:
-            await hear_user(supervisor, _newest_message(invocation))
+            await hear_user(supervisor, invocation, _newest_message(invocation))
         await supervisor.start(root)
         return supervisor
 

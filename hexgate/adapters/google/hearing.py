@@ -7,21 +7,69 @@ from collections.abc import Iterable
 from typing import Any
 
 from google.adk.agents.invocation_context import InvocationContext
+from google.adk.events import Event
 from google.adk.models import LlmResponse
-from google.adk.tools import BaseTool
+from google.adk.tools import AgentTool, BaseTool
 from google.genai import types
 
-from hexgate.adapters.google.supervisor import Supervisor
+from hexgate.adapters.google.supervisor import Supervisor, enclosure
+from hexgate.enforcer.flow_witness import FlowWitness
 from hexgate.enforcer.witness import Seen, Source
+from hexgate.flow import History
+from hexgate.policy.flow_rules import AGENT_REQUEST, ATTACHMENT, REMOTE_AGENT
+from hexgate.store import StoreError
+
+_MAX_REPLAYED_EVENTS = 2000
 
 
-async def hear_user(supervisor: Supervisor, content: types.Content | None) -> None:
-    for part in (content.parts if content else None) or ():
-        if part.text:
+def hear_session(supervisor: Supervisor, invocation: InvocationContext) -> None:
+    """Call first in a run. Flow rules then know what the session brings to it, and follow its state."""
+    if flow := _flow(supervisor):
+        events = invocation.session.events
+        acted = (event for event in reversed(events) if event.author != "user" and _parts(event.content))
+        recent = events[-_MAX_REPLAYED_EVENTS:]
+        said = () if _is_delegated(invocation) else recent
+        history = History(
+            next((event.invocation_id for event in acted), None),
+            lambda: [
+                part.text
+                for event in said
+                if event.author == "user"
+                for part in _parts(event.content)
+                if part.text
+            ],
+            lambda: [call.args for event in recent for call in event.get_function_calls()],
+        )
+        flow.follow(history, invocation.session.state)
+
+
+async def hear_user(
+    supervisor: Supervisor, invocation: InvocationContext, content: types.Content | None
+) -> None:
+    for part in _parts(content):
+        media = part.inline_data or part.file_data
+        if part.text and _is_delegated(invocation):
+            await supervisor.observe(Seen(Source.RESULT, part.text, tool=AGENT_REQUEST))
+        elif part.text:
             await supervisor.observe(Seen(Source.USER, part.text))
         elif response := part.function_response:
             # The client delivers a long-running tool's result this way.
             await supervisor.observe(Seen(Source.RESULT, response.response, tool=response.name))
+        elif media:
+            await supervisor.observe(Seen(Source.RESULT, None, tool=ATTACHMENT))
+
+
+async def hear_event(supervisor: Supervisor, event: Event) -> None:
+    """Call before the event is stored."""
+    if event.content and any(key.startswith("a2a:") for key in event.custom_metadata or ()):
+        text = "\n".join(part.text for part in _parts(event.content) if part.text)
+        await supervisor.observe(Seen(Source.RESULT, text or None, event.author, REMOTE_AGENT))
+    if event.actions.state_delta and (flow := _flow(supervisor)):
+        try:
+            await flow.state_changes(event.actions.state_delta)
+        except StoreError:
+            if not supervisor.gate.shadow:
+                raise
 
 
 async def hear_model(supervisor: Supervisor, agent: str, response: LlmResponse) -> None:
@@ -34,7 +82,10 @@ async def hear_model(supervisor: Supervisor, agent: str, response: LlmResponse) 
 
 
 async def hear_descriptions(supervisor: Supervisor, agent: str, tools: Iterable[BaseTool]) -> None:
+    flow = _flow(supervisor)
     for tool in tools:
+        if flow and isinstance(tool, AgentTool):
+            flow.delegates.add((agent, tool.name))
         if tool.description and (described := (tool.name, tool.description)) not in supervisor.described:
             supervisor.described.add(described)
             await supervisor.observe(Seen(Source.DESCRIPTION, tool.description, agent, tool.name))
@@ -51,7 +102,8 @@ def hear_memory(supervisor: Supervisor, invocation: InvocationContext) -> None:
         for memory in found.memories:
             text = "\n".join(part.text for part in memory.content.parts or () if part.text)
             await supervisor.observe(Seen(Source.MEMORY, text, memory.author))
-        return found
+        # What could not be tracked must not reach the session.
+        return found.model_copy(update={"memories": []}) if supervisor.run.stopped else found
 
     front = copy.copy(service)
     # The two share their state, so what one stores the other finds.
@@ -59,3 +111,18 @@ def hear_memory(supervisor: Supervisor, invocation: InvocationContext) -> None:
         vars(front)[name] = getattr(service, name)
     vars(front)["search_memory"] = search_memory
     invocation.memory_service = front
+
+
+def _flow(supervisor: Supervisor) -> FlowWitness | None:
+    return next((each for each in supervisor.run.witnesses if isinstance(each, FlowWitness)), None)
+
+
+def _parts(content: types.Content | None) -> list[types.Part]:
+    return (content.parts if content else None) or []
+
+
+def _is_delegated(invocation: InvocationContext) -> bool:
+    """Whether a tool started this run, so that the message in the user's role is a model's."""
+    # Only the runner that an `AgentTool` makes has this service.
+    forwards = type(invocation.artifact_service).__name__ == "ForwardingArtifactService"
+    return forwards or enclosure.get() is not None

@@ -12,6 +12,7 @@ from google.adk.agents import BaseAgent, LlmAgent
 from google.adk.agents.context import Context
 from google.adk.agents.invocation_context import InvocationContext
 from google.adk.code_executors import BuiltInCodeExecutor
+from google.adk.events import Event
 from google.adk.models import LlmRequest, LlmResponse
 from google.adk.plugins import BasePlugin
 from google.adk.tools import BaseTool
@@ -71,6 +72,9 @@ class Watch(BasePlugin):
 
     async def after_agent_callback(self, *, agent: BaseAgent, callback_context: Context) -> None:
         arm_context(callback_context)
+
+    async def on_event_callback(self, *, invocation_context: InvocationContext, event: Event) -> None:
+        await hearing.hear_event(self.supervisor, event)
 
     async def before_model_callback(
         self, *, callback_context: Context, llm_request: LlmRequest

@@ -1,0 +1,9 @@
+"""Where the values in a session came from, and whether a sink may be given them."""
+
+from hexgate.flow.checks import Finding, check
+from hexgate.flow.ledger import Ledger, Origin
+from hexgate.flow.session import History, Session
+from hexgate.flow.shared_state import StateWatch
+from hexgate.flow.terms import readable
+
+__all__ = ["Finding", "History", "Ledger", "Origin", "Session", "StateWatch", "check", "readable"]

@@ -1,0 +1,96 @@
+"""Session state, which carries text between agents and, under `user:` and `app:`, between sessions.
+
+A shared value that an exposed session wrote is marked, and exposes each session that later holds it. These
+marks are never pruned, as the state that they describe is not.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import orjson
+
+from hexgate.flow.ledger import ANY_TOOL, EARLIER, Head, Kind, Ledger, Origin
+from hexgate.store import Transaction
+
+_SHARED = ("app:", "user:")
+
+
+class Change(NamedTuple):
+    """`inherited` says that the value was there when the run began."""
+
+    key: str
+    value: Any
+    digest: str
+    inherited: bool
+
+
+class StateWatch:
+    """Follows one run's state, which the framework changes in place."""
+
+    def __init__(self, state: Mapping[str, Any]) -> None:
+        self._state = state
+        self._digests: dict[str, str] | None = None
+
+    def changes(self, delta: Mapping[str, Any] | None = None) -> list[Change]:
+        """What differs from the last look, once `delta` is applied. At the first, that is all the shared state."""
+        first, before = self._digests is None, self._digests or {}
+        state = {**self._state, **(delta or {})}
+        encoded = {key: _encoded(value) for key, value in state.items() if not _is_trivial(value)}
+        now = self._digests = {key: hashlib.sha256(data).hexdigest() for key, data in encoded.items()}
+        return [
+            Change(key, orjson.loads(encoded[key]), digest, first)
+            for key, digest in now.items()
+            if before.get(key) != digest and (not first or key.startswith(_SHARED))
+        ]
+
+
+def share(own: Ledger, tx: Transaction, head: Head, change: Change) -> bool:
+    """Take on what a shared value carries, or else pass on what `head` does. Gives whether it carried any."""
+    if not change.key.startswith(_SHARED):
+        return False
+    app, user, _ = own.owner
+    shared = Ledger(
+        own.key, own.flow, (app, user if change.key.startswith("user:") else None, None, change.key)
+    )
+    mark, signer = (Kind.STATE, (change.digest,)), own.key.public.fingerprint
+    shared.lock(tx)
+    signers = set(shared.body(tx) or ())
+    carried = shared.find(tx, [mark]).get(mark)
+    if carried is None and change.inherited and signers - {signer}:
+        # Marks that were made under another signing key cannot be read.
+        carried = [EARLIER, ANY_TOOL]
+    if carried is not None:
+        source, *private = carried
+        if source and source not in head.untrusted:
+            head.taint(Origin(source))
+        for tool in private:
+            head.hold(tool)
+        head.planted = True
+    elif head.exposed and not change.inherited:
+        shared.add(tx, [mark], [next(reversed(head.untrusted), ""), *head.private])
+        shared.put_body(tx, dict.fromkeys(signers | {signer}, True), lasting=True)
+    return carried is not None
+
+
+def _is_trivial(value: Any) -> bool:
+    """A flag or a small count cannot carry an instruction or a destination."""
+    return (
+        value is None
+        or (isinstance(value, int) and abs(value) < 10_000)
+        or (type(value) in (str, list, dict) and not value)
+    )
+
+
+def _encoded(value: Any) -> bytes:
+    """The same bytes before and after a session service has stored the value as JSON."""
+    try:
+        return orjson.dumps(value, _as_json, orjson.OPT_SORT_KEYS | orjson.OPT_NON_STR_KEYS)
+    except TypeError:
+        return orjson.dumps(ascii(value))
+
+
+def _as_json(value: Any) -> Any:
+    return value.model_dump(mode="json") if hasattr(value, "model_dump") else str(value)

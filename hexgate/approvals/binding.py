@@ -7,19 +7,42 @@ secret nor allows guessing at it. Any other call needs no key, and any host can 
 import base64
 import hashlib
 import json
+import re
+from collections.abc import Mapping
 from typing import Any
 
 from hexgate.runtime import Call
+from hexgate.runtime.plain import plain
 from hexgate.signing import SigningKey
 
 _PLAIN, _ENCRYPTED = "1:json:", "1:aes-gcm:"
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
-def fingerprint(call: Call, app: str, key: SigningKey | None) -> str:
-    """Equal only for the same application, user, session, agent, tool and arguments."""
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
+
+
+def canonical(call: Call, app: str, sent: Mapping[str, Any]) -> bytes:
+    """Equal only for the same application, user, session, agent, tool and arguments.
+
+    An object with no plain form may print the same whatever it holds, as a `SecretStr` does. A call that has
+    one is bound to what was `sent` as well.
+    """
+    opaque: list[str] = []
+
+    def describe(value: object) -> None:
+        opaque.append(_ADDRESS.sub("", repr(value)))
+
     bound = (app, call.caller.user_id, call.caller.session_id, call.agent, call.tool, call.route, call.args)
-    text = json.dumps(bound, sort_keys=True, default=repr).encode()
-    return key.tag(b"call " + text) if key else hashlib.sha256(text).hexdigest()
+    text = json.dumps(bound, sort_keys=True, default=describe)
+    if opaque:
+        text += json.dumps(plain(sent), sort_keys=True, default=describe) + json.dumps(opaque)
+    return text.encode()
+
+
+def fingerprint(canonical: bytes, key: SigningKey | None) -> str:
+    return key.tag(b"call " + canonical) if key else hashlib.sha256(canonical).hexdigest()
 
 
 def pack(replay: Any, key: SigningKey | None) -> str:

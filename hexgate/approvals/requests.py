@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import json
 import secrets
+import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
-import orjson
-
+from hexgate.approvals.binding import digest, unpack
 from hexgate.runtime import HexgateError
+from hexgate.signing import KeyFileError, SigningKey
 from hexgate.store import Transaction, requests
 from hexgate.store.requests import RequestRow
 
 PENDING, APPROVED, DENIED, SPENT, EXPIRED = "pending", "approved", "denied", "spent", "expired"
+MAX_PENDING_IN_SESSION = 50
+MAX_PENDING_OF_USER = 500
 _COLUMNS = ("id", "status", "created", "expires")
 
 
@@ -23,9 +27,9 @@ class ApprovalError(HexgateError):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ApprovalRequest:
-    """A held call. `args` is whole, with only secrets masked. Times are seconds since the epoch.
+    """A held call. `args` is whole, but for the secrets at the paths in `masked`.
 
-    No `approvers` means that anyone but the requester may answer.
+    Times are seconds since the epoch. No `approvers` means that anyone but the requester may answer.
     """
 
     id: str
@@ -42,6 +46,7 @@ class ApprovalRequest:
     rule: str | None
     approvers: Sequence[str]
     expires_in: int
+    masked: Sequence[str] = ()
     answered_by: str | None = None
     answered_roles: Sequence[str] = ()
     answer_reason: str | None = None
@@ -50,9 +55,9 @@ class ApprovalRequest:
         """Why this person may not answer, or None if they may."""
         if self.status != PENDING:
             return f"request {self.id} is {self.status}, so it cannot be answered"
-        if not user.strip():
+        if not _person(user):
             return "an answer needs the name of the person who gives it"
-        if user.strip().casefold() == self.user_id.strip().casefold():
+        if _person(user) == _person(self.user_id):
             return "nobody answers their own request"
         if not self.accepts(roles, self.approvers):
             return f"answering request {self.id} takes one of these roles: {', '.join(self.approvers)}"
@@ -63,12 +68,26 @@ class ApprovalRequest:
         return not approvers or not set(approvers).isdisjoint(roles)
 
 
+def _person(name: str) -> str:
+    """A name without its case, its outer spaces and whatever cannot be seen."""
+    return "".join(filter(str.isprintable, unicodedata.normalize("NFKC", name))).strip().casefold()
+
+
 def new_id() -> str:
     return "req_" + secrets.token_hex(8)
 
 
 def add(tx: Transaction, request: ApprovalRequest, fingerprint: str, replay: str) -> None:
-    requests.add(tx, _row(request, fingerprint, replay))
+    requests.add(tx, _row(request, fingerprint, replay), digest(request.user_id), digest(request.session_id))
+
+
+def why_no_room(tx: Transaction, user: str, session: str | None, now: float) -> str | None:
+    """Why this user may open no more requests, or None. It stays true until the transaction ends."""
+    tx.lock(digest(user))
+    of_user, in_session = requests.count(tx, digest(user), digest(session), PENDING, now)
+    if in_session >= MAX_PENDING_IN_SESSION:
+        return f"{in_session} requests of this session are already waiting"
+    return f"{of_user} requests of this user are already waiting" if of_user >= MAX_PENDING_OF_USER else None
 
 
 def get(tx: Transaction, id: str, now: float) -> tuple[ApprovalRequest, RequestRow]:
@@ -76,6 +95,23 @@ def get(tx: Transaction, id: str, now: float) -> tuple[ApprovalRequest, RequestR
     if row is None:
         raise ApprovalError(f"there is no request {id[:80]!r}")
     return _request(row, now), row
+
+
+def replay(row: RequestRow, key: SigningKey) -> Any:
+    """What was kept to make the call again. It is dropped when the request is denied or spent."""
+    if not row.replay:
+        raise ApprovalError(f"request {row.id} is {row.status}, so its call is no longer kept")
+    try:
+        return unpack(row.replay, key)
+    except KeyFileError:
+        raise ApprovalError(
+            f"request {row.id} holds a secret, and needs the signing key that made it"
+        ) from None
+
+
+def is_spent(tx: Transaction, id: str) -> bool:
+    row = requests.get(tx, id)
+    return row is not None and row.status == SPENT
 
 
 def newest(tx: Transaction, limit: int, status: str | None, now: float) -> list[ApprovalRequest]:
@@ -90,7 +126,7 @@ def standing(
     One made under other `approvers` does not count, unless its approver holds a role that is still listed.
     """
     tx.lock(fingerprint)
-    for row in requests.unexpired(tx, fingerprint, now):
+    for row in requests.unexpired(tx, fingerprint, now, but=SPENT):
         request = _request(row, now)
         if (
             request.status == DENIED
@@ -127,13 +163,13 @@ def spend(tx: Transaction, request: ApprovalRequest) -> None:
 
 
 def _row(request: ApprovalRequest, fingerprint: str, replay: str) -> RequestRow:
-    body = {name: value for name, value in asdict(request).items() if name not in _COLUMNS}
-    text = orjson.dumps(body).decode()
+    body = {each.name: getattr(request, each.name) for each in fields(request) if each.name not in _COLUMNS}
+    text = json.dumps(body)
     return RequestRow(request.id, fingerprint, request.status, request.created, request.expires, text, replay)
 
 
 def _request(row: RequestRow, now: float) -> ApprovalRequest:
     status = EXPIRED if row.expires <= now and row.status in (PENDING, APPROVED) else row.status
     return ApprovalRequest(
-        id=row.id, status=status, created=row.created, expires=row.expires, **orjson.loads(row.body)
+        id=row.id, status=status, created=row.created, expires=row.expires, **json.loads(row.body)
     )

@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import click
@@ -43,10 +43,15 @@ def list_requests(everything: bool, limit: int, as_json: bool) -> None:
 
 @command.command(epilog="Example: hexgate approvals show req_1a2b")
 @click.argument("request_id")
+@click.option("--unmask", is_flag=True, help="Show masked arguments too. This takes the signing key.")
 @json_option
-def show(request_id: str, as_json: bool) -> None:
+def show(request_id: str, unmask: bool, as_json: bool) -> None:
     """Print one request, with its whole call."""
-    _print(existing_control().request(request_id), as_json)
+    control = existing_control()
+    request = control.request(request_id)
+    _print(
+        replace(request, args=control.unmasked_args(request_id), masked=()) if unmask else request, as_json
+    )
 
 
 def _answer_options(function: Callable[..., None]) -> Callable[..., None]:
@@ -103,6 +108,8 @@ def _print(request: ApprovalRequest, as_json: bool) -> None:
         "held because": f"{request.reason} ({request.rule})",
         "approvers": ", ".join(request.approvers) or "anyone but the requester",
     }
+    if request.masked:
+        fields["masked"] = f"{', '.join(request.masked)} (`show --unmask` has what the tool would get)"
     if request.answered_by:
         fields["answered by"] = request.answered_by + (
             f": {request.answer_reason}" if request.answer_reason else ""

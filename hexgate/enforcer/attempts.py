@@ -45,7 +45,7 @@ class Attempt:
     `within` names the agents around `agent`, and any that the call leads into. `trail` has the calls that
     this one is inside. When a request is resumed, `grant` is its id on the held call, and `retraced` marks
     each call of its trail. `settled` says that the policy has had its say, so only bans are left to check.
-    `obstacle` is a reason to refuse that the adapter has found.
+    `obstacle` is a reason to refuse that the adapter has found. `refusal` is set if a held call is refused.
     """
 
     tool: str
@@ -60,6 +60,7 @@ class Attempt:
     resumable: bool = True
     settled: bool = False
     obstacle: str | None = None
+    refusal: str | None = None
 
 
 @dataclass(slots=True)

@@ -6,23 +6,25 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from hexgate.approvals import ApprovalRequest, binding, requests
+from hexgate.approvals import ApprovalRequest, requests
 from hexgate.audit.masking import Masker
 from hexgate.audit.writer import Writer
-from hexgate.enforcer.attempts import Attempt, Kind, Step
-from hexgate.enforcer.metering import Metering
+from hexgate.enforcer.attempts import Attempt, Kind
+from hexgate.enforcer.holding import DECLINED, Holding
+from hexgate.enforcer.metering import Spending, gather_counts, save_counts
 from hexgate.enforcer.run import Run
 from hexgate.limits import Ban, bans
 from hexgate.policy import Plan
 from hexgate.policy.compiler import field_of
+from hexgate.policy.facts import LIMITS
+from hexgate.policy.tree import ADMISSION
 from hexgate.policy.values import MISSING
 from hexgate.runtime import Call, Decision, Outcome
 from hexgate.runtime.decision import refusal
-from hexgate.runtime.plain import plain
 from hexgate.store import Transaction
+from hexgate.store.bans import any_in_force
 
-ALLOW, DENY, APPROVAL_REQUIRED = Outcome.ALLOW, Outcome.DENY, Outcome.APPROVAL_REQUIRED
-_DECLINED = "Do not repeat this call. Tell the user that it was declined."
+ALLOW, DENY = Outcome.ALLOW, Outcome.DENY
 
 
 @dataclass(slots=True)
@@ -47,164 +49,119 @@ class Commit:
     runs: bool = False
     record: str | None = None
     asking: str | None = None
+    asked: float = 0.0
     answer: bool | None = None
     opened: ApprovalRequest | None = None
 
     def __call__(self, tx: Transaction) -> Decision:
         now = time.time()
         run, attempt = self.run, self.attempt
-        if self.answer is not None:
-            answer = {"request": self.asking, "approved": self.answer, "approver": "approval_handler"}
-            self.writer.append(tx, "answer", self._about() | answer)
         ban = self.ban(tx)
         with run.lock:
-            metering = (
-                Metering(tx, run, self.call, self.plan, now) if self.plan.limits or run.policy.facts else None
-            )
+            spending = None
             if ban or self.objection:
                 decision = refusal(self.call, str(ban or self.objection))
             else:
-                decision = self._judge(tx, metering, now)
-            if self.asking and self.answer is None:
-                return decision
+                # A step on the way back to a held call paid when it first ran.
+                if self.plan.limits and not attempt.retraced:
+                    spending = Spending(tx, run, self.call, self.plan.limits, now)
+                decision = self._judge(tx, spending, now)
+            if self.asking:
+                if self.answer is None:
+                    return decision
+                answer = {"request": self.asking, "approved": self.answer, "approver": "approval_handler"}
+                self.writer.append(tx, "answer", self._about() | answer)
             allowed = decision.ruling.outcome is ALLOW
-            self.runs = allowed or (self.shadow and not ban)
+            # A grant is good for one call, in shadow mode too.
+            self.runs = allowed or (self.shadow and not ban and not attempt.grant)
+            if spending and allowed:
+                spending.spend(decision)
+            self._count(decision, ban)
+            if run.policy.facts or run.part:
+                save_counts(tx, run)
             self.record = self.writer.append(tx, "decision", self._record(decision))
-            if metering and allowed:
-                metering.spend(decision)
-            if attempt.kind is Kind.CALL:
-                self._count(decision, metering)
-        if ban and (ban.kind == "user" or (ban.kind, ban.name) == ("agent", run.agent)):
-            run.stopped = str(ban)
         return decision
 
     def ban(self, tx: Transaction) -> Ban | None:
-        attempt = self.attempt
+        now, attempt = time.time(), self.attempt
+        if not any_in_force(tx, now):
+            return None
         agents = (self.run.agent, attempt.agent, *attempt.within)
-        return bans.stopping(tx, time.time(), self.run.caller.user_id, agents, attempt.tool)
+        return bans.stopping(tx, now, self.run.caller.user_id, agents, attempt.tool)
 
-    def _judge(self, tx: Transaction, metering: Metering | None, now: float) -> Decision:
-        call = self.call
-        if metering:
-            facts = {**call.facts, **metering.facts()}
-            call = call._replace(
-                facts=facts | {"run": self.run.facts(call.tool)} if self.plan.facts else facts
-            )
-        decision = self.run.policy.evaluate(call)
-        ruling = decision.ruling
-        if ruling.spent and metering:
-            return metering.with_retry_time(decision, ruling.spent)
-        if ruling.outcome is DENY or self.shadow:
+    def _judge(self, tx: Transaction, spending: Spending | None, now: float) -> Decision:
+        call, run, attempt = self.call, self.run, self.attempt
+        if spending or run.policy.facts or run.part:
+            call = Call(*call[:-1], self._facts(tx, spending, now))
+        decision = run.policy.evaluate(call)
+        outcome = decision.ruling.outcome
+        if outcome is DENY:
+            if spending and decision.ruling.spent:
+                return spending.with_retry_time(decision, run.policy.evaluate)
             return decision
-        if self.attempt.grant:
-            return self._resumed(tx, decision, now)
-        if ruling.outcome is ALLOW:
+        if attempt.grant:
+            return self._through_store(tx, decision, now)
+        if outcome is ALLOW or self.shadow:
             return decision
-        if self.attempt.retraced:
+        if attempt.retraced and any(call.tool in part.approved for part in run.other_parts):
             return decision.amended(
-                outcome=ALLOW, reason="it ran before, and leads to a call that was approved"
+                outcome=ALLOW, reason="it was approved, and leads to a call that now is too"
             )
         if self.has_handler:
-            return self._through_handler(tx, decision)
-        return decision if self.attempt.kind is Kind.OFFER else self._through_store(tx, decision, now)
+            return self._through_handler(tx, decision, now)
+        return decision if attempt.kind is Kind.OFFER else self._through_store(tx, decision, now)
 
-    def _through_handler(self, tx: Transaction, decision: Decision) -> Decision:
+    def _facts(self, tx: Transaction, spending: Spending | None, now: float) -> dict[str, Any]:
+        run, facts = self.run, {**self.call.facts}
+        if spending:
+            facts[LIMITS] = spending.used
+        if run.policy.facts or run.part:
+            facts.update(gather_counts(tx, run, self.plan.facts, now))
+        if self.plan.facts:
+            facts["run"] = run.facts(self.call.tool, counted=self.attempt.retraced)
+        return facts
+
+    def _through_handler(self, tx: Transaction, decision: Decision, now: float) -> Decision:
         if self.answer is None:
-            self.asking = requests.new_id()
+            self.asking, self.asked = requests.new_id(), now
             self._record_request(tx, decision, self.asking)
             return decision.amended(request_id=self.asking)
-        if self.answer:
-            return decision.amended(
-                outcome=ALLOW, reason="the approval handler approved it", request_id=self.asking
-            )
+        if not self.answer:
+            reason = f"{decision.reason}, which was not given"
+            return decision.amended(reason=reason, advice=DECLINED, request_id=self.asking)
+        if now >= self.asked + decision.ruling.expires_in:
+            return decision.amended(outcome=DENY, reason="its approval came too late", request_id=self.asking)
         return decision.amended(
-            reason=f"{decision.reason}, which was not given", advice=_DECLINED, request_id=self.asking
+            outcome=ALLOW, reason="the approval handler approved it", request_id=self.asking
         )
 
     def _through_store(self, tx: Transaction, decision: Decision, now: float) -> Decision:
-        fingerprint, shown, secret = self._binding()
-        request = requests.standing(tx, fingerprint, decision.ruling.approvers, now)
-        if request is None:
-            request = self.opened = self._request(decision, shown, now)
-            steps = plain(
-                [*self.attempt.trail, Step(self.attempt.agent, self.attempt.tool, self.attempt.sent)]
-            )
-            secret = secret or _holds_secret([step[2] for step in steps]) or self._trail_is_redacted()
-            replay = {
-                "app": self.run.app,
-                "run": self.run.snapshot(),
-                "steps": steps if self.attempt.resumable else [],
-            }
-            requests.add(tx, request, fingerprint, binding.pack(replay, self.writer.key if secret else None))
-            self._record_request(tx, decision, request.id)
-        if request.status == requests.APPROVED:
-            return self._spend(tx, decision, request)
-        if request.status == requests.DENIED:
-            reason = f"{request.answered_by} declined request {request.id}"
-            reason += f" ({request.answer_reason})" if request.answer_reason else ""
-            return decision.amended(outcome=DENY, reason=reason, advice=_DECLINED, request_id=request.id)
-        return decision.amended(request_id=request.id)
+        holding = Holding(tx, self.run, self.attempt, decision, self.writer.key, now)
+        settled = holding.settle()
+        if holding.opened:
+            self.opened = holding.opened
+            self._record_request(tx, decision, holding.opened.id)
+        return settled
 
-    def _resumed(self, tx: Transaction, decision: Decision, now: float) -> Decision:
-        request = requests.standing(tx, self._binding()[0], decision.ruling.approvers, now)
-        if request and request.id == self.attempt.grant and request.status == requests.APPROVED:
-            return self._spend(tx, decision, request)
-        reason = (
-            f"the grant of request {self.attempt.grant} is spent, has expired, or no longer fits this call"
-        )
-        return decision.amended(outcome=DENY, reason=reason, request_id=self.attempt.grant)
-
-    def _spend(self, tx: Transaction, decision: Decision, request: ApprovalRequest) -> Decision:
-        requests.spend(tx, request)
-        return decision.amended(
-            outcome=ALLOW, reason=f"{request.answered_by} approved it", request_id=request.id
-        )
-
-    def _binding(self) -> tuple[str, dict[str, Any], bool]:
-        """The call's fingerprint, its arguments as an approver sees them, and whether they hide a secret."""
-        masker = Masker(self.plan.redact, shorten=False)
-        shown = masker.arguments(self.call.args)
-        secret = bool(masker.altered)
-        return (
-            binding.fingerprint(self.call, self.run.app, self.writer.key if secret else None),
-            shown,
-            secret,
-        )
-
-    def _trail_is_redacted(self) -> bool:
-        return any(
-            self.run.policy.plan(self.run.caller.user_roles, step.tool).redact for step in self.attempt.trail
-        )
-
-    def _request(self, decision: Decision, shown: dict[str, Any], now: float) -> ApprovalRequest:
-        caller, ruling = self.run.caller, decision.ruling
-        return ApprovalRequest(
-            id=requests.new_id(),
-            status=requests.PENDING,
-            created=now,
-            expires=now + ruling.expires_in,
-            user_id=caller.user_id,
-            roles=caller.user_roles,
-            session_id=caller.session_id,
-            agent=self.call.agent,
-            tool=self.masker.label(self.call.tool),
-            args=shown,
-            reason=self.masker.label(ruling.reason),
-            rule=decision.rule,
-            approvers=ruling.approvers,
-            expires_in=ruling.expires_in,
-        )
-
-    def _count(self, decision: Decision, metering: Metering | None) -> None:
-        run = self.run
-        if self.runs:
-            run.calls[decision.tool] += 1
-        else:
-            run.note_refusal(decision)
-        if decision.ruling.outcome is DENY:
-            run.counts["denials"] += 1
-        if metering and (self.runs or decision.ruling.outcome is DENY):
-            metering.count("tool_calls" if self.runs else "denials")
+    def _count(self, decision: Decision, ban: Ban | None) -> None:
+        run, attempt, (ruling, call) = self.run, self.attempt, decision
+        if attempt.kind is Kind.CALL:
+            if not self.runs:
+                run.note_refusal(decision)
+                attempt.refusal = decision.as_error_message() if attempt.grant else None
+            elif not attempt.retraced:
+                run.calls[call.tool] += 1
+                run.usage["tool_calls"] += 1
+                if ruling.request_id:
+                    run.approved.append(call.tool)
+            if ruling.outcome is DENY:
+                run.counts["denials"] += 1
+                run.usage["denials"] += 1
+        elif call.tool == ADMISSION and not self.runs:
+            # Otherwise a caller who kept asking would never come back under a cap on invocations.
+            run.usage["invocations"] = 0
+        if ban and (ban.kind == "user" or (ban.kind, ban.name) == ("agent", run.agent)):
+            run.stopped = str(ban)
 
     def _about(self) -> dict[str, Any]:
         return about(self.run, self.call, self.masker, self.shadow)
@@ -234,6 +191,8 @@ class Commit:
             policy=run.policy.hash,
             trace=self.trace,
         )
+        if run.agent != self.call.agent:
+            fields["root"] = run.agent
         if self.masker.altered:
             fields["masked"] = self.masker.altered
         if self.call.route is not None:
@@ -257,9 +216,3 @@ def about(run: Run, call: Call, masker: Masker, shadow: bool) -> dict[str, Any]:
         "tool": masker.label(call.tool),
         "shadow": shadow,
     }
-
-
-def _holds_secret(value: Any) -> bool:
-    masker = Masker(shorten=False)
-    masker.value(value)
-    return bool(masker.altered)

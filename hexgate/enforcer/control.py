@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -23,6 +24,7 @@ from hexgate.store.requests import delete_expired
 
 StoreSetting = Store | str | os.PathLike[str] | None
 KeySetting = SigningKey | str | os.PathLike[str] | None
+_AGE = timedelta(days=36_525)
 
 
 def signing_keyring(given: KeySetting = None) -> Keyring:
@@ -58,6 +60,14 @@ class Control:
     def request(self, request_id: str) -> ApprovalRequest:
         return self.store.read(lambda tx: requests.get(tx, request_id, time.time()))[0]
 
+    def unmasked_args(self, request_id: str) -> Mapping[str, Any]:
+        """An unspent request's arguments with their secrets, which takes the signing key that made it."""
+        request, row = self.store.read(lambda tx: requests.get(tx, request_id, time.time()))
+        if not request.masked:
+            return request.args
+        args: Mapping[str, Any] = requests.replay(row, self.keyring.writer.key)["args"]
+        return args
+
     def approve(
         self, request_id: str, *, user: str, roles: Sequence[str] = (), reason: str | None = None
     ) -> ApprovalRequest:
@@ -82,8 +92,8 @@ class Control:
     ) -> Ban:
         """Stop one user, agent or tool, by exact name, from its next call on."""
         kind, name = _subject(user, agent, tool)
-        if duration is not None and duration <= timedelta(0):
-            raise UsageError("a ban's duration must be more than zero")
+        if duration is not None and not (isinstance(duration, timedelta) and timedelta(0) < duration < _AGE):
+            raise UsageError("a ban's duration is a timedelta of more than zero and under 100 years")
         now = time.time()
         until = now + duration.total_seconds() if duration else None
         ban = Ban(kind, name, reason and Masker().text(reason), by, now, until)
@@ -153,6 +163,8 @@ class Control:
 
     def _record(self, tx: Transaction, kind: str, fields: Mapping[str, Any]) -> None:
         self.keyring.refresh()
+        # A command line can hold bytes that are not text, which a record cannot.
+        fields = json.loads(json.dumps(fields, ensure_ascii=False).encode(errors="replace"))
         self.keyring.writer.append(tx, kind, fields)
         self.keyring.writer.seal(tx)
 
@@ -162,4 +174,7 @@ def _subject(user: str | None, agent: str | None, tool: str | None) -> tuple[Kin
     named = [(kind, name) for kind, name in given.items() if name is not None]
     if len(named) != 1 or not isinstance(named[0][1], str) or not named[0][1]:
         raise UsageError("name exactly one user, agent or tool")
-    return named[0]
+    kind, name = named[0]
+    if kind != "user" and {"*", "?"} & set(name):
+        raise UsageError(f"a ban takes the {kind}'s exact name, and a pattern would stop nothing")
+    return kind, name

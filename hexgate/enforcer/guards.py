@@ -6,6 +6,7 @@ import inspect
 import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from hexgate.policy import PolicyError, PolicySet
@@ -57,10 +58,14 @@ class Guards:
     def __init__(self, functions: Iterable[GuardFunction]) -> None:
         self._before: list[Guard] = []
         self._after: list[Guard] = []
+        if callable(functions):
+            raise UsageError("guards is a list of functions, as in guards=[mask_secrets]")
         for function in functions:
-            guard = Guard(getattr(function, "__name__", type(function).__name__), function)
+            named = function.func if isinstance(function, partial) else function
+            guard = Guard(getattr(named, "__name__", type(named).__name__), function)
             parameters = inspect.signature(function).parameters.values() if callable(function) else ()
-            needed = [each for each in parameters if each.default is each.empty]
+            # Taking `result=None` for a setting would leave every result unchecked.
+            needed = [each for each in parameters if each.default is each.empty or each.name == "result"]
             if len(needed) not in (1, 2) or any(each.kind > each.POSITIONAL_OR_KEYWORD for each in needed):
                 raise UsageError(f"the guard {guard.name} must be a function of (call), or of (call, result)")
             (self._before if len(needed) == 1 else self._after).append(guard)

@@ -1,98 +1,142 @@
-"""Which counts a call reads and adds to."""
+"""Which counts a call reads and adds to.
+
+Every transaction takes its locks in one order: the run's own, then budgets, the agent's usage, the user's
+usage, the run's parts and last its requests.
+"""
 
 from __future__ import annotations
 
+import json
 import math
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
-from hexgate.enforcer.run import Run
-from hexgate.limits.budgets import Meter, Tally
-from hexgate.policy import Plan
+from hexgate.approvals.binding import digest
+from hexgate.enforcer.run import Part, Run
+from hexgate.limits import budgets, usage
+from hexgate.limits.budgets import Bucket, Meter, Tally
 from hexgate.policy.facts import LIMITS, USAGE_ROOTS, USAGE_WINDOWS
-from hexgate.policy.judges import amount_of
+from hexgate.policy.judges import EXACT, amount_of
 from hexgate.runtime import Call, Decision
 from hexgate.runtime.decision import Limit
-from hexgate.store import Transaction
+from hexgate.store import Transaction, requests
 
-_USAGE = "(usage)"
-
-
-def usage_meters(run: Run, paths: Iterable[str]) -> dict[str, Meter]:
-    """The meter behind each `agent_usage.*` and `user_usage.*` among `paths`."""
-    meters = {}
-    for path in paths:
-        root, _, name = path.partition(".")
-        if root in USAGE_ROOTS:
-            metric, _, window = name.rpartition("_")
-            per, subject = ("agent", run.agent) if root == "agent_usage" else ("user", run.caller.user_id)
-            meters[path] = Meter(_USAGE, metric, per, (subject,), USAGE_WINDOWS[window])
-    return meters
+_AGENT_USAGE, _USER_USAGE = USAGE_ROOTS
+_ZERO = Decimal(0)
 
 
-def add_usage(tx: Transaction, meters: Iterable[Meter], amounts: Mapping[str, int], now: float) -> None:
-    tally = Tally(tx, [meter for meter in meters if meter.metric in amounts], now)
-    for meter in tally.used:
-        tally.add(meter, Decimal(amounts[meter.metric]))
+class Spending:
+    """The limits of one call, read and spent in one transaction. `used` is how much of each is in use."""
 
+    __slots__ = ("_meters", "_tally", "used")
 
-class Metering:
-    """The counts of one call, read and spent in one transaction."""
-
-    __slots__ = ("_limits", "_tally", "_usage")
-
-    def __init__(self, tx: Transaction, run: Run, call: Call, plan: Plan, now: float) -> None:
-        self._limits = {limit: _meter(limit, run, call) for limit in plan.limits}
-        self._usage = usage_meters(run, run.policy.facts)
-        self._tally = Tally(tx, [*self._limits.values(), *self._usage.values()], now)
-
-    def facts(self) -> dict[str, Any]:
-        used = self._tally.used
-        facts: dict[str, Any] = {LIMITS: {limit: used[meter] for limit, meter in self._limits.items()}}
-        for path, meter in self._usage.items():
-            root, _, name = path.partition(".")
-            # The run that is asking has been counted, and is not one of those that came before it.
-            facts.setdefault(root, {})[name] = max(0, int(used[meter]) - (meter.metric == "invocations"))
-        return facts
+    def __init__(self, tx: Transaction, run: Run, call: Call, limits: tuple[Limit, ...], now: float) -> None:
+        caller = run.caller
+        self._meters, buckets = _meters(
+            limits, caller.user_id, run.app, caller.session_id or "", run.id, call.agent or run.agent
+        )
+        self._tally = tally = Tally(tx, buckets, now)
+        self.used = {limit: tally.used[meter] for limit, meter in self._meters.items()}
 
     def spend(self, decision: Decision) -> None:
-        for limit in decision.ruling.limits:
-            self._tally.add(self._limits[limit], amount_of(limit, decision.args) or Decimal(0))
+        ruling, call = decision
+        self._tally.add({self._meters[limit]: amount_of(limit, call.args) for limit in ruling.limits})
 
-    def count(self, metric: str) -> None:
-        for meter in self._usage.values():
-            if meter.metric == metric:
-                self._tally.add(meter, Decimal(1))
-
-    def with_retry_time(self, decision: Decision, limit: Limit) -> Decision:
-        meter, amount = self._limits[limit], amount_of(limit, decision.args) or Decimal(0)
-        seconds = self._tally.seconds_until_room(meter, amount)
-        if seconds is not None:
+    def with_retry_time(self, decision: Decision, evaluate: Callable[[Call], Decision]) -> Decision:
+        """The refusal by whichever of the call's limits stays full for longest, saying how long that is."""
+        call, used = decision.call, dict(self.used)
+        waits: dict[Limit, tuple[float, Decision]] = {}
+        while (limit := decision.ruling.spent) and limit not in waits:
+            seconds = self._tally.seconds_until_room(
+                self._meters[limit], amount_of(limit, call.args) or _ZERO
+            )
+            waits[limit] = (math.inf if seconds is None else seconds, decision)
+            used[limit] = _ZERO
+            decision = evaluate(call._replace(facts={**call.facts, LIMITS: used}))
+        limit = max(waits, key=lambda each: waits[each][0])
+        seconds, decision = waits[limit]
+        if seconds < math.inf:
             advice = f"Try again in {_spoken(seconds)}, and tell the user so."
-        elif amount > limit.max:
+        elif (amount_of(limit, call.args) or _ZERO) > limit.max:
             advice = "Waiting will not help, as this one call is over the whole limit. Tell the user."
         else:
             advice = (
                 f"Waiting will not help, as this budget does not refill for this {limit.per}. Tell the user."
             )
-        left = max(Decimal(0), limit.max - self._tally.used[meter])
-        return decision.amended(reason=f"{decision.reason}, of which {left:f} is left", advice=advice)
+        left = max(_ZERO, EXACT.subtract(limit.max, self.used[limit]))
+        return Decision(decision.ruling, call).amended(
+            reason=f"{decision.reason}, of which {left:f} is left", advice=advice
+        )
 
 
-def _meter(limit: Limit, run: Run, call: Call) -> Meter:
-    user = run.caller.user_id
-    subject = {
-        "run": (user, run.id),
-        "session": (user, run.app, run.caller.session_id or ""),
-        "user": (user,),
-        "agent": (call.agent or run.agent,),
-    }[limit.per]
-    metric = "args." + ".".join(limit.argument) if limit.argument else "calls"
-    return Meter(limit.rule, metric, limit.per, subject, limit.window, limit.max)
+@lru_cache(maxsize=4096)
+def _meters(
+    limits: tuple[Limit, ...], user: str, app: str, session: str, run: str, agent: str
+) -> tuple[Mapping[Limit, Meter], tuple[Bucket, ...]]:
+    subjects = {"run": (user, run), "session": (user, app, session), "user": (user,), "agent": (agent,)}
+    meters = {}
+    for limit in limits:
+        metric = "args." + ".".join(limit.argument) if limit.argument else "calls"
+        meters[limit] = Meter(limit.rule, metric, limit.per, subjects[limit.per], limit.window, limit.max)
+    return meters, budgets.buckets(meters.values())
 
 
 def _spoken(seconds: float) -> str:
     unit, size = ("second", 1) if seconds <= 120 else ("minute", 60) if seconds <= 7200 else ("hour", 3600)
     count = max(1, math.ceil(seconds / size))
     return f"{count} {unit}{'s' * (count != 1)}"
+
+
+@lru_cache(maxsize=1024)
+def usage_read(paths: frozenset[str]) -> tuple[tuple[str, str], ...]:
+    """The root and window of each usage fact among `paths`, the agent's first."""
+    found = {(path.partition(".")[0], path.rpartition("_")[2]) for path in paths}
+    return tuple(sorted(each for each in found if each[0] in USAGE_ROOTS))
+
+
+def gather_counts(tx: Transaction, run: Run, paths: frozenset[str], now: float) -> dict[str, Any]:
+    """The usage facts among `paths`. It also brings `run.other_parts` up to date."""
+    facts: dict[str, Any] = {}
+    if usage_read(run.policy.facts):
+        for subject in _subjects(run).values():
+            usage.lock(tx, *subject)
+    for root, window in usage_read(paths):
+        used = usage.read(tx, *_subjects(run)[root], USAGE_WINDOWS[window], now)
+        if run.seconds < USAGE_WINDOWS[window]:
+            # The run that is asking is not one of those that came before it.
+            used["invocations"] = max(0, used["invocations"] - run.saved.get("invocations", 0))
+        facts.setdefault(root, {}).update({f"{metric}_{window}": count for metric, count in used.items()})
+    if run.part:
+        tx.lock(key := _run_key(run))
+        run.other_parts = [Part(**json.loads(body)) for body in requests.other_parts(tx, key, run.part)]
+    return facts
+
+
+def save_counts(tx: Transaction, run: Run, *, ending: bool = False) -> None:
+    """Store what other runs must see. Usage that this run's policy does not read waits for its `ending`."""
+    now = time.time()
+    with run.lock:
+        used = dict(run.usage)
+        if ending or usage_read(run.policy.facts):
+            amounts = {metric: count - run.saved.get(metric, 0) for metric, count in used.items()}
+            if any(amounts.values()):
+                for subject in _subjects(run).values():
+                    usage.add(tx, *subject, amounts, now)
+                run.saved = used
+        if run.part:
+            requests.put_part(tx, _run_key(run), run.part, now, json.dumps(asdict(run.own_part())))
+
+
+def _subjects(run: Run) -> dict[str, tuple[str, str]]:
+    """All runs of an agent queue for its usage, so that is kept only if the policy reads it."""
+    read = usage_read(run.policy.facts)
+    agent = {_AGENT_USAGE: ("agent", run.agent)} if read and read[0][0] == _AGENT_USAGE else {}
+    return agent | {_USER_USAGE: ("user", run.caller.user_id)}
+
+
+def _run_key(run: Run) -> str:
+    return digest([run.app, run.caller.user_id, run.id])

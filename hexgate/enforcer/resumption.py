@@ -3,17 +3,16 @@
 import time
 from typing import Any
 
-from hexgate.approvals import ApprovalError, ApprovalRequest, binding, requests
+from hexgate.approvals import ApprovalError, ApprovalRequest, requests
 from hexgate.enforcer.attempts import Step
 from hexgate.enforcer.control import Control
 from hexgate.runtime import HexgateContext, UsageError
-from hexgate.signing import KeyFileError
 
 
 async def held_call(
     control: Control, request_id: str, caller: HexgateContext | None, app: str
 ) -> tuple[ApprovalRequest, list[Step], dict[str, Any]]:
-    """The request, its steps, and the counts of the run that it held up. Nothing is spent here."""
+    """The request, its steps, and the run that it held up. Nothing is spent here."""
     if not isinstance(caller, HexgateContext):
         raise UsageError("resuming needs hexgate_context=, with the roles that the requester has now")
     request, row = await control.store.submit(
@@ -23,12 +22,7 @@ async def held_call(
         raise ApprovalError(f"request {request.id} belongs to another user or session")
     if request.status != requests.APPROVED:
         raise ApprovalError(f"request {request.id} is {request.status}, so it has no grant to spend")
-    try:
-        replay = binding.unpack(row.replay, control.keyring.writer.key)
-    except KeyFileError:
-        raise ApprovalError(
-            f"request {request.id} holds a secret, and needs the signing key that made it"
-        ) from None
+    replay = requests.replay(row, control.keyring.writer.key)
     if replay["app"] != app:
         raise ApprovalError(f"request {request.id} belongs to another application")
     if not replay["steps"]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import secrets
 import threading
 import time
 from collections import Counter
+from dataclasses import dataclass, field
 from typing import Any
 
 from hexgate.audit.masking import Masker
@@ -18,8 +20,25 @@ MAX_REPEATS = 8
 MAX_REFUSING_TURNS = 50
 
 
+@dataclass(slots=True)
+class Part:
+    """What a run did before a request held it up, or in one resumption. Parts add up to the whole run."""
+
+    seconds: float = 0.0
+    counts: dict[str, int] = field(default_factory=dict)
+    calls: dict[str, int] = field(default_factory=dict)
+    succeeded: list[str] = field(default_factory=list)
+    approved: list[str] = field(default_factory=list)
+    waiting: dict[str, list[str]] = field(default_factory=dict)
+
+
 class Run:
-    """Calls of one run can be on several threads. `lock` makes reading its counts and adding to them one step."""
+    """Calls of one run can be on several threads. `lock` makes reading its counts and adding to them one step.
+
+    `usage` is all that it has used, and `saved` how much of that the store has. `waiting` maps each request
+    that holds one of its calls to the names of the agents and tools on the way there. Once it has opened a
+    request it has a `part` in the store, beside the `other_parts` of the same run.
+    """
 
     def __init__(
         self,
@@ -37,10 +56,16 @@ class Run:
         self.policy = policy
         self.before, self.after = guards
         self.attributes = Masker().arguments(caller.attributes) if caller.attributes else {}
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()
         self.counts: Counter[str] = Counter()
         self.calls: Counter[str] = Counter()
         self.succeeded: list[str] = []
+        self.approved: list[str] = []
+        self.usage: Counter[str] = Counter(invocations=1)
+        self.saved: dict[str, int] = {}
+        self.waiting: dict[str, list[str]] = {}
+        self.part: str | None = None
+        self.other_parts: list[Part] = []
         self.stopped: str | None = None
         self.ended = False
         self.witnesses: list[Witness] = []
@@ -49,28 +74,43 @@ class Run:
         self._refused: Counter[int] = Counter()
         self._refusing_turns = 0
 
-    def facts(self, tool: str) -> dict[str, Any]:
-        """The `run.*` facts for a call of `tool`."""
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    def facts(self, tool: str, *, counted: bool = False) -> dict[str, Any]:
+        """The `run.*` facts for a call of `tool`, which is left out if it has been `counted` already."""
+        seconds, counts, calls, succeeded = self.seconds, self.counts, self.calls, self.succeeded
+        for part in reversed(self.other_parts):
+            seconds, succeeded = seconds + part.seconds, part.succeeded + succeeded
+            counts, calls = Counter(part.counts) + counts, Counter(part.calls) + calls
+        if counted:
+            calls = calls - Counter([tool])
         return {
             **FACTS["run"],
-            **self.counts,
+            **counts,
             "id": self.id,
             "agent": self.agent,
-            "elapsed_seconds": time.monotonic() - self._started,
-            "tool_calls": self.calls.total(),
-            "calls_of_this_tool": self.calls[tool],
-            "tools_used": list(self.calls),
-            "tools_succeeded": list(self.succeeded),
+            "elapsed_seconds": seconds,
+            "tool_calls": calls.total(),
+            "calls_of_this_tool": calls[tool],
+            "tools_used": list(calls),
+            "tools_succeeded": list(dict.fromkeys(succeeded)),
         }
 
-    def snapshot(self) -> dict[str, Any]:
-        return {"id": self.id, "counts": self.counts, "calls": self.calls, "succeeded": self.succeeded}
+    def hold(self) -> None:
+        """Keep this run's counts in the store from now on, so that waiting for approval resets none."""
+        self.part = self.part or secrets.token_hex(8)
+
+    def own_part(self) -> Part:
+        counts, calls, waiting = dict(self.counts), dict(self.calls), dict(self.waiting)
+        return Part(self.seconds, counts, calls, list(self.succeeded), list(self.approved), waiting)
 
     def carry_on(self, snapshot: dict[str, Any]) -> None:
-        """Go on from a run that a request held up, so that waiting for approval resets no count."""
+        """Go on as the run that a request held up. That is no new invocation."""
         self.id = snapshot["id"]
-        self.counts, self.calls = Counter(snapshot["counts"]), Counter(snapshot["calls"])
-        self.succeeded = snapshot["succeeded"]
+        self.usage["invocations"] = 0
+        self.hold()
 
     def note_refusal(self, decision: Decision) -> None:
         self._refused_this_turn[hash((decision.tool, repr(decision.args)))] = decision.tool

@@ -1,10 +1,9 @@
 """The kill switch."""
 
+import json
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Literal
-
-import orjson
 
 from hexgate.runtime.text import visible
 from hexgate.store import Transaction, bans
@@ -28,7 +27,8 @@ class Ban:
 
 
 def put(tx: Transaction, ban: Ban) -> None:
-    bans.put(tx, _subject(ban.kind, ban.name), ban.until, orjson.dumps(asdict(ban)).decode())
+    bans.delete_lapsed(tx, ban.since)
+    bans.put(tx, _subject(ban.kind, ban.name), ban.until, json.dumps(asdict(ban)))
 
 
 def lift(tx: Transaction, kind: Kind, name: str, now: float) -> bool:
@@ -39,20 +39,18 @@ def lift(tx: Transaction, kind: Kind, name: str, now: float) -> bool:
 
 
 def in_force(tx: Transaction, now: float) -> list[Ban]:
-    return [Ban(**orjson.loads(body)) for body in bans.in_force(tx, now)]
+    return [Ban(**json.loads(body)) for body in bans.in_force(tx, now)]
 
 
 def stopping(tx: Transaction, now: float, user: str, agents: Iterable[str], tool: str | None) -> Ban | None:
-    """The ban, if any, on this user, one of these agents or this tool. A ban on the user comes first."""
-    if not bans.any_exist(tx):
-        return None
+    """The ban, if any, on this user, one of these agents or this tool. The first of those comes first."""
     subjects = [
         _subject("user", user),
         *(_subject("agent", name) for name in agents),
         _subject("tool", tool or ""),
     ]
-    found = [Ban(**orjson.loads(body)) for body in bans.in_force(tx, now, subjects)]
-    return min(found, key=lambda ban: ban.kind != "user", default=None)
+    found = [Ban(**json.loads(body)) for body in bans.in_force(tx, now, subjects)]
+    return min(found, key=lambda ban: subjects.index(_subject(ban.kind, ban.name)), default=None)
 
 
 def _subject(kind: Kind, name: str) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from hexgate.store.contract import Transaction
 
 _IN_FORCE = "SELECT body FROM hexgate_bans WHERE (until IS NULL OR until > ?)"
+_ANY = f"{_IN_FORCE} LIMIT 1"
 
 
 def put(tx: Transaction, subject: str, until: float | None, body: str) -> None:
@@ -19,8 +20,12 @@ def remove(tx: Transaction, subject: str) -> None:
     tx.execute("DELETE FROM hexgate_bans WHERE subject = ?", (subject,))
 
 
-def any_exist(tx: Transaction) -> bool:
-    return tx.execute("SELECT 1 FROM hexgate_bans LIMIT 1").fetchone() is not None
+def any_in_force(tx: Transaction, now: float) -> bool:
+    return tx.execute(_ANY, (now,)).fetchone() is not None
+
+
+def delete_lapsed(tx: Transaction, now: float) -> None:
+    tx.execute("DELETE FROM hexgate_bans WHERE until <= ?", (now,))
 
 
 def in_force(tx: Transaction, now: float, subjects: Sequence[str] = ()) -> list[str]:

@@ -13,7 +13,12 @@ MIGRATIONS: list[list[str]] = [
         """CREATE TABLE hexgate_requests (
             id TEXT PRIMARY KEY, fingerprint TEXT NOT NULL, status TEXT NOT NULL,
             created DOUBLE PRECISION NOT NULL, expires DOUBLE PRECISION NOT NULL,
-            body TEXT NOT NULL, replay TEXT NOT NULL
+            body TEXT NOT NULL, replay TEXT NOT NULL, requester TEXT NOT NULL, session TEXT NOT NULL
+        )""",
+        "CREATE INDEX hexgate_requests_by_requester ON hexgate_requests (requester, status, expires)",
+        """CREATE TABLE hexgate_held_runs (
+            run TEXT NOT NULL, part TEXT NOT NULL, touched DOUBLE PRECISION NOT NULL, body TEXT NOT NULL,
+            PRIMARY KEY (run, part)
         )""",
         "CREATE INDEX hexgate_requests_by_call ON hexgate_requests (fingerprint, expires)",
         "CREATE INDEX hexgate_requests_by_status ON hexgate_requests (status, expires)",

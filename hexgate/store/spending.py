@@ -1,26 +1,19 @@
 """Budgets' rows. Each entry holds the running total around it, so any window is the difference of two."""
 
-from typing import NamedTuple
-
 from hexgate.store.contract import Transaction
 
-
-class Window(NamedTuple):
-    """The time of a bucket's last entry, and its total after that entry and at the window's start."""
-
-    last_micros: int | None
-    total: str | None
-    total_at_start: str | None
+Window = tuple[int | None, str | None, str | None]
 
 
 def window(tx: Transaction, bucket: str, after_micros: int) -> Window:
-    row = tx.execute(
+    """The time of a bucket's last entry, its total after that entry, and its total at the window's start."""
+    row: Window | None = tx.execute(
         "SELECT micros, total_after, (SELECT total_before FROM hexgate_spending"
         " WHERE bucket = ? AND micros > ? ORDER BY micros LIMIT 1)"
         " FROM hexgate_spending WHERE bucket = ? ORDER BY micros DESC LIMIT 1",
         (bucket, after_micros, bucket),
     ).fetchone()
-    return Window._make(row or (None, None, None))
+    return row or (None, None, None)
 
 
 def add(tx: Transaction, bucket: str, micros: int, before: str, after: str) -> None:
@@ -45,13 +38,22 @@ def describe(tx: Transaction, bucket: str, keep: int | None, body: str) -> None:
     )
 
 
-def described(tx: Transaction, after: str, limit: int) -> list[tuple[str, int | None, str]]:
-    sql = "SELECT bucket, keep, body FROM hexgate_budgets WHERE bucket > ? ORDER BY bucket LIMIT ?"
-    rows: list[tuple[str, int | None, str]] = tx.execute(sql, (after, limit)).fetchall()
+def described(tx: Transaction, after: str, limit: int) -> list[tuple[str, int | None]]:
+    """A page of the buckets, each with its `keep`."""
+    sql = "SELECT bucket, keep FROM hexgate_budgets WHERE bucket > ? ORDER BY bucket LIMIT ?"
+    rows: list[tuple[str, int | None]] = tx.execute(sql, (after, limit)).fetchall()
+    return rows
+
+
+def limited(tx: Transaction, limit: int) -> list[tuple[str, str]]:
+    """The buckets that have a body, which those of usage do not."""
+    sql = "SELECT bucket, body FROM hexgate_budgets WHERE body != '' ORDER BY bucket LIMIT ?"
+    rows: list[tuple[str, str]] = tx.execute(sql, (limit,)).fetchall()
     return rows
 
 
 def forget(tx: Transaction, bucket: str, before_micros: int) -> None:
+    """Drop a bucket's old entries, and its description with the last of them."""
     tx.execute("DELETE FROM hexgate_spending WHERE bucket = ? AND micros < ?", (bucket, before_micros))
     tx.execute(
         "DELETE FROM hexgate_budgets WHERE bucket = ? AND NOT EXISTS (SELECT 1 FROM hexgate_spending WHERE bucket = ?)",

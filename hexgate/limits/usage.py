@@ -1,0 +1,39 @@
+"""What a user or an agent has used. One entry holds every metric, so adding to them all is one write."""
+
+from collections.abc import Mapping
+
+from hexgate.limits.budgets import MICROS, bucket_of
+from hexgate.policy.facts import USAGE_METRICS, USAGE_WINDOWS
+from hexgate.store import Transaction, spending
+
+_NOTHING = " ".join("0" for _ in USAGE_METRICS)
+_KEEP = max(USAGE_WINDOWS.values())
+
+
+def lock(tx: Transaction, per: str, name: str) -> None:
+    tx.lock(_bucket(per, name))
+
+
+def read(tx: Transaction, per: str, name: str, window: int, now: float) -> dict[str, int]:
+    """Each metric over the last `window` seconds. It stays true for whoever holds `lock`."""
+    _, total, at_start = spending.window(tx, _bucket(per, name), int((now - window) * MICROS))
+    if total is None or at_start is None:
+        total = at_start = _NOTHING
+    ends = zip(USAGE_METRICS, total.split(), at_start.split(), strict=True)
+    return {metric: int(end) - int(start) for metric, end, start in ends}
+
+
+def add(tx: Transaction, per: str, name: str, amounts: Mapping[str, int], now: float) -> None:
+    lock(tx, per, name)
+    bucket, micros = _bucket(per, name), int(now * MICROS)
+    last, before, _ = spending.window(tx, bucket, micros)
+    if last is None or before is None:
+        last, before = 0, _NOTHING
+        spending.describe(tx, bucket, _KEEP, "")
+    totals = zip(USAGE_METRICS, before.split(), strict=True)
+    after = " ".join([str(int(total) + max(0, amounts.get(metric, 0))) for metric, total in totals])
+    spending.add(tx, bucket, max(micros, last + 1), before, after)
+
+
+def _bucket(per: str, name: str) -> str:
+    return bucket_of("(usage)", "", per, (name,))

@@ -6,6 +6,7 @@ import secrets
 import threading
 import time
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -77,6 +78,18 @@ class Run:
     @property
     def seconds(self) -> float:
         return time.monotonic() - self._started
+
+    @property
+    def has_unsaved(self) -> bool:
+        return self.part is not None or any(
+            count != self.saved.get(name, 0) for name, count in list(self.usage.items())
+        )
+
+    def add(self, amounts: Mapping[str, int]) -> None:
+        """Count a request to a model, or its tokens."""
+        for metric, amount in amounts.items():
+            self.counts[metric] += amount
+            self.usage[metric] += amount
 
     def facts(self, tool: str, *, counted: bool = False) -> dict[str, Any]:
         """The `run.*` facts for a call of `tool`, which is left out if it has been `counted` already."""

@@ -68,6 +68,9 @@ class Retrace:
                     )
                 return
 
+    def args_of(self, tool: str) -> dict[str, Any] | None:
+        return next((dict(step.args) for step in self.steps if step.tool == tool), None)
+
     def skips(self, agent: BaseAgent, *, first: bool) -> bool:
         """Whether this agent has had its turn already, before or beside the one that was held."""
         parent = agent.parent_agent

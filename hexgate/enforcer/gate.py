@@ -24,7 +24,7 @@ from hexgate.enforcer.exporting import Exporter, ExportFunction
 from hexgate.enforcer.flow_witness import flow_witness
 from hexgate.enforcer.guards import GuardFunction, Guards, Refuse, Rewrite
 from hexgate.enforcer.integrity_witness import IntegrityWitness
-from hexgate.enforcer.metering import add_usage, usage_meters
+from hexgate.enforcer.metering import save_counts, usage_read
 from hexgate.enforcer.monitor import IntegrityOptions, Monitor
 from hexgate.enforcer.run import Run
 from hexgate.enforcer.sources import PolicySetting, find_policy
@@ -104,7 +104,6 @@ class Gate:
             logger.error("The signing key changed and cannot be read, so the old one stays in use: %s", error)
         policy = self.source.policy
         run = Run(run_id, app, self.agent, caller, policy, self._guards.enabled(policy))
-        await self.count(run, {"invocations": 1})
         run.witnesses.append(IntegrityWitness(self._monitor, run))
         if witness := await flow_witness(run, self.control):
             run.witnesses.append(witness)
@@ -185,13 +184,12 @@ class Gate:
             await self.end(run)
 
     async def count(self, run: Run, amounts: Mapping[str, int]) -> None:
-        """Add to the usage counts that the policy reads. If that fails the run stops, as its caps would not hold."""
-        if run.policy.facts and (meters := usage_meters(run, run.policy.facts).values()):
-            work = partial(add_usage, meters=meters, amounts=amounts, now=time.time())
-            if any(meter.metric in amounts for meter in meters) and not await self._try_to(
-                "count usage", work
-            ):
-                run.stopped = run.stopped or (None if self.shadow else "its usage could not be recorded")
+        """Count a model's use. If the policy reads it and it cannot be stored, the run stops: no cap would hold."""
+        run.add(amounts)
+        if usage_read(run.policy.facts) and not await self._try_to(
+            "count usage", partial(save_counts, run=run)
+        ):
+            run.stopped = run.stopped or (None if self.shadow else "its usage could not be recorded")
 
     async def end(self, run: Run) -> None:
         """Close the run to further calls, and sign a head over its records."""
@@ -199,8 +197,11 @@ class Gate:
         await self.flush(run)
 
     async def flush(self, run: Run) -> None:
-        """Write what the witnesses hold, and sign a head over the records, in one transaction."""
-        if works := [work for witness in run.witnesses if (work := witness.unsaved())]:
+        """Write the run's counts and what its witnesses hold, and sign a head over the records, in one transaction."""
+        works = [work for witness in run.witnesses if (work := witness.unsaved())]
+        if run.has_unsaved:
+            works.insert(0, partial(save_counts, run=run, ending=True))
+        if works:
             writer = self.control.keyring.writer
 
             def save_and_seal(tx: Transaction) -> None:

@@ -20,6 +20,7 @@ from google.adk.events import Event
 from google.adk.workflow import BaseNode, FunctionNode, JoinNode, Workflow
 
 from hexgate.adapters.google import arguments, private, routes
+from hexgate.adapters.google.resuming import pausing
 from hexgate.adapters.google.supervisor import Supervisor
 from hexgate.enforcer.attempts import Translation
 
@@ -140,10 +141,11 @@ def _governed(node: BaseNode, ctx: Context, node_input: Any, watches: list[Any])
         node = copy.copy(node)
         for watch in watches:
             node.tool = watch.entry.gated(node.tool)
+            if watch.supervisor.retrace:
+                node_input = watch.supervisor.retrace.args_of(node.tool.name) or node_input
     elif isinstance(node, Workflow):
         for supervisor in supervisors:
-            if supervisor.retrace and (only := supervisor.retrace.node_in(node)):
-                return _alone(only, ctx, node_input, supervisor)
+            node = pausing(node, supervisor.run, supervisor.retrace)
     elif (
         getattr(node, "mode", None) == "task" and ctx.parent_ctx and isinstance(ctx.parent_ctx.node, LlmAgent)
     ):
@@ -153,13 +155,6 @@ def _governed(node: BaseNode, ctx: Context, node_input: Any, watches: list[Any])
     elif is_function(node) and not (node.__pydantic_private__ or {}).get(_DECIDED):
         return _function(node, ctx, None, node_input, supervisors)
     return _unguarded(node, ctx, node_input)
-
-
-async def _alone(node: BaseNode, ctx: Context, node_input: Any, supervisor: Supervisor) -> Events:
-    assert supervisor.retrace is not None
-    if isinstance(node, private.ToolNode):
-        node_input = dict(supervisor.retrace.steps[0].args)
-    yield Event(output=await ctx.run_node(node, node_input))
 
 
 def _delegation(

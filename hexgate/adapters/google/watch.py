@@ -21,6 +21,7 @@ from google.genai import types
 from hexgate.adapters.google import hearing, private, requests, routes
 from hexgate.adapters.google.arguments import drop_undeclared
 from hexgate.adapters.google.nodes import arm_context
+from hexgate.adapters.google.resuming import waiting_message
 from hexgate.adapters.google.supervisor import Supervisor
 from hexgate.adapters.google.tools import GATED, Front, GatedTools, front_of, gated
 from hexgate.enforcer.witness import Seen, Source
@@ -58,7 +59,9 @@ class Watch(BasePlugin):
         first = not supervisor.entered
         if supervisor.retrace and supervisor.retrace.skips(agent, first=first):
             return types.Content(role="model", parts=[])
-        refusal = supervisor.stop_message or await supervisor.enter(agent)
+        refusal = (
+            supervisor.stop_message or waiting_message(supervisor.run, agent) or await supervisor.enter(agent)
+        )
         if refusal is None:
             if isinstance(invocation.agent, LlmAgent):
                 invocation.agent = self._armed(invocation.agent, invocation)
@@ -197,10 +200,7 @@ class Watch(BasePlugin):
             self.supervisor.ambiguous |= clashes
 
     async def _count(self, **amounts: int) -> None:
-        run = self.supervisor.run
-        if run.policy.facts:
-            run.counts.update(amounts)
-            await self.supervisor.gate.count(run, amounts)
+        await self.supervisor.gate.count(self.supervisor.run, amounts)
 
     async def _note_failure(self, context: Context, error: str) -> None:
         await self.supervisor.gate.note(

@@ -100,7 +100,7 @@ class Control:
 
         def work(tx: Transaction) -> None:
             bans.put(tx, ban)
-            self._record(tx, "ban", {kind: name, "reason": ban.reason, "by": by, "until": until})
+            self.record(tx, "ban", {kind: name, "reason": ban.reason, "by": by, "until": until})
 
         self.store.write(work)
         return ban
@@ -119,7 +119,7 @@ class Control:
         def work(tx: Transaction) -> bool:
             lifted = bans.lift(tx, kind, name, time.time())
             if lifted:
-                self._record(tx, "unban", {kind: name, "by": by})
+                self.record(tx, "unban", {kind: name, "by": by})
             return lifted
 
         return self.store.write(work)
@@ -156,12 +156,13 @@ class Control:
             )
             about = {"user": done.user_id, "session": done.session_id, "agent": done.agent, "tool": done.tool}
             answer = {"approved": approve, "approver": user, "approver_roles": roles, "reason": reason}
-            self._record(tx, "answer", {**about, "request": done.id, **answer})
+            self.record(tx, "answer", {**about, "request": done.id, **answer})
             return done
 
         return self.store.write(work)
 
-    def _record(self, tx: Transaction, kind: str, fields: Mapping[str, Any]) -> None:
+    def record(self, tx: Transaction, kind: str, fields: Mapping[str, Any]) -> None:
+        """Sign a record of a change, in the transaction that makes it. `fields` holds no secrets."""
         self.keyring.refresh()
         # A command line can hold bytes that are not text, which a record cannot.
         fields = json.loads(json.dumps(fields, ensure_ascii=False).encode(errors="replace"))

@@ -7,7 +7,7 @@ from typing import Any
 from hexgate.approvals import ApprovalRequest, binding, requests
 from hexgate.audit.masking import Masker
 from hexgate.enforcer.attempts import Attempt, Step
-from hexgate.enforcer.run import Run
+from hexgate.enforcer.run import Part, Run
 from hexgate.runtime import Decision, Outcome
 from hexgate.runtime.plain import plain
 from hexgate.signing import SigningKey
@@ -15,6 +15,12 @@ from hexgate.store import Transaction
 
 MAX_CALL_BYTES = 1 << 20
 DECLINED = "Do not repeat this call. Tell the user that it was declined."
+
+
+def still_waiting(tx: Transaction, parts: list[Part]) -> dict[str, list[str]]:
+    """The requests of these parts whose call has not run."""
+    held = {id: names for part in parts for id, names in part.waiting.items()}
+    return {id: names for id, names in held.items() if not requests.is_spent(tx, id)}
 
 
 class Holding:
@@ -68,10 +74,7 @@ class Holding:
         run.waiting.pop(request.id, None)
         if self._attempt.grant:
             # What follows several held calls goes on once, after the last of them.
-            held = {id: names for part in run.other_parts for id, names in part.waiting.items()}
-            run.waiting.update(
-                {id: names for id, names in held.items() if not requests.is_spent(self._tx, id)}
-            )
+            run.waiting = still_waiting(self._tx, run.other_parts)
         return self._decision.amended(
             outcome=Outcome.ALLOW, reason=f"{request.answered_by} approved it", request_id=request.id
         )
@@ -96,7 +99,7 @@ class Holding:
             masked=tuple(dict.fromkeys(masker.altered)),
         )
         steps = plain(self._steps()) if self._attempt.resumable else []
-        replay = {"app": run.app, "run": {"id": run.id}, "steps": steps}
+        replay = {"app": run.app, "run": run.id, "steps": steps}
         if masker.altered:
             replay["args"] = call.args
         secret = masker.altered or any(self._holds_secret(tool, args) for _, tool, args in steps)

@@ -111,8 +111,8 @@ def gather_counts(tx: Transaction, run: Run, paths: frozenset[str], now: float) 
             used["invocations"] = max(0, used["invocations"] - run.saved.get("invocations", 0))
         facts.setdefault(root, {}).update({f"{metric}_{window}": count for metric, count in used.items()})
     if run.part:
-        tx.lock(key := _run_key(run))
-        run.other_parts = [Part(**json.loads(body)) for body in requests.other_parts(tx, key, run.part)]
+        tx.lock(key := run_key(run.app, run.caller.user_id, run.id))
+        run.other_parts = stored_parts(tx, key, but=run.part)
     return facts
 
 
@@ -128,7 +128,8 @@ def save_counts(tx: Transaction, run: Run, *, ending: bool = False) -> None:
                     usage.add(tx, *subject, amounts, now)
                 run.saved = used
         if run.part:
-            requests.put_part(tx, _run_key(run), run.part, now, json.dumps(asdict(run.own_part())))
+            key = run_key(run.app, run.caller.user_id, run.id)
+            requests.put_part(tx, key, run.part, now, json.dumps(asdict(run.own_part())))
 
 
 def _subjects(run: Run) -> dict[str, tuple[str, str]]:
@@ -138,5 +139,9 @@ def _subjects(run: Run) -> dict[str, tuple[str, str]]:
     return agent | {_USER_USAGE: ("user", run.caller.user_id)}
 
 
-def _run_key(run: Run) -> str:
-    return digest([run.app, run.caller.user_id, run.id])
+def run_key(app: str, user: str, run: str) -> str:
+    return digest([app, user, run])
+
+
+def stored_parts(tx: Transaction, key: str, *, but: str = "") -> list[Part]:
+    return [Part(**json.loads(body)) for body in requests.other_parts(tx, key, but)]

@@ -6,7 +6,10 @@ from typing import Any
 from hexgate.approvals import ApprovalError, ApprovalRequest, requests
 from hexgate.enforcer.attempts import Step
 from hexgate.enforcer.control import Control
+from hexgate.enforcer.holding import still_waiting
+from hexgate.enforcer.metering import run_key, stored_parts
 from hexgate.runtime import HexgateContext, UsageError
+from hexgate.store import Transaction
 
 
 async def held_call(
@@ -29,4 +32,13 @@ async def held_call(
         raise ApprovalError(
             f"request {request.id} does not hold a tool call; send the message again to use its grant"
         )
-    return request, [Step(*step) for step in replay["steps"]], replay["run"]
+
+    def held_run(tx: Transaction) -> dict[str, Any]:
+        parts = stored_parts(tx, run_key(app, request.user_id, replay["run"]))
+        return {"id": replay["run"], "parts": parts, "waiting": still_waiting(tx, parts)}
+
+    return (
+        request,
+        [Step(*step) for step in replay["steps"]],
+        await control.store.submit(held_run, write=False),
+    )

@@ -7,7 +7,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from hexgate.audit.masking import Masker
@@ -25,12 +25,13 @@ MAX_REFUSING_TURNS = 50
 class Part:
     """What a run did before a request held it up, or in one resumption. Parts add up to the whole run."""
 
-    seconds: float = 0.0
-    counts: dict[str, int] = field(default_factory=dict)
-    calls: dict[str, int] = field(default_factory=dict)
-    succeeded: list[str] = field(default_factory=list)
-    approved: list[str] = field(default_factory=list)
-    waiting: dict[str, list[str]] = field(default_factory=dict)
+    invocation: str
+    seconds: float
+    counts: dict[str, int]
+    calls: dict[str, int]
+    succeeded: list[str]
+    approved: list[str]
+    waiting: dict[str, list[str]]
 
 
 class Run:
@@ -50,7 +51,7 @@ class Run:
         policy: PolicySet,
         guards: tuple[list[Guard], list[Guard]],
     ) -> None:
-        self.id = id
+        self.id = self._invocation = id
         self.app = app
         self.agent = agent
         self.caller = caller
@@ -117,11 +118,13 @@ class Run:
 
     def own_part(self) -> Part:
         counts, calls, waiting = dict(self.counts), dict(self.calls), dict(self.waiting)
-        return Part(self.seconds, counts, calls, list(self.succeeded), list(self.approved), waiting)
+        return Part(
+            self._invocation, self.seconds, counts, calls, list(self.succeeded), list(self.approved), waiting
+        )
 
     def carry_on(self, snapshot: dict[str, Any]) -> None:
         """Go on as the run that a request held up. That is no new invocation."""
-        self.id = snapshot["id"]
+        self.id, self.other_parts, self.waiting = snapshot["id"], snapshot["parts"], snapshot["waiting"]
         self.usage["invocations"] = 0
         self.hold()
 

@@ -28,7 +28,7 @@ def _only_secrets(value: Any, masked: Any, masker: Masker) -> Any:
         unchanged = all(item is was for item, was in zip(items, old, strict=True))
         if isinstance(value, list):
             return value if unchanged else items
-        return value if unchanged and value.keys() == masked.keys() else dict(zip(masked, items, strict=True))
+        return value if unchanged and list(value) == list(masked) else dict(zip(masked, items, strict=True))
     if isinstance(value, str) or masked == MASK:
         return value if masked == value else masked
     if isinstance(value, int | float | None):

@@ -67,7 +67,9 @@ async def resume(runner, request_id, context=None):
 
 
 def last_words(events):
-    return [part.text for event in events if event.content for part in event.content.parts or () if part.text][-1]
+    return [
+        part.text for event in events if event.content for part in event.content.parts or () if part.text
+    ][-1]
 
 
 def race(processes, work):
@@ -96,7 +98,6 @@ class Clock:
     """Moves the time of day on, for everything in this process."""
 
     def __init__(self, monkeypatch):
-
 
         self.now = time.time()
         monkeypatch.setattr(time, "time", lambda: self.now)

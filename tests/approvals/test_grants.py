@@ -9,7 +9,6 @@ from pydantic import BaseModel, SecretStr
 
 from hexgate import ApprovalError, Control
 from hexgate.approvals import requests
-from hexgate.signing import SigningKey
 from hexgate.testing import call, tool_results
 from tests.approvals.shop import HELD, Clock, Shop, approve, ask, race, refund, resume
 from tests.support.agents import caller, records, runner_for, turn
@@ -45,7 +44,14 @@ async def test_a_failing_notification_loses_no_request(shop):
 
 @pytest.mark.parametrize(
     ("user", "roles"),
-    [("ana", ["lead"]), (" ANA", ["lead"]), ("an\u200ba", ["lead"]), ("bo", ["clerk"]), ("bo", []), (" ", ["lead"])],
+    [
+        ("ana", ["lead"]),
+        (" ANA", ["lead"]),
+        ("an\u200ba", ["lead"]),
+        ("bo", ["clerk"]),
+        ("bo", []),
+        (" ", ["lead"]),
+    ],
 )
 async def test_neither_the_requester_nor_an_outsider_can_approve(shop, user, roles):
     runner = shop.runner()
@@ -139,6 +145,7 @@ async def test_a_grant_tells_apart_values_that_print_alike():
     assert done == ["first"]
 
 
+@pytest.mark.filterwarnings("ignore:Default value")
 async def test_a_default_that_is_an_object_does_not_spoil_a_grant():
     done = []
 
@@ -154,7 +161,7 @@ async def test_a_default_that_is_an_object_does_not_spoil_a_grant():
     assert done == ["hi"]
 
 
-async def test_a_secret_is_bound_and_resumed_but_never_stored(shop, each_store):
+async def test_a_secret_is_bound_and_resumed_but_never_stored(shop, monkeypatch):
     canary = "sk-" + "canary01" * 3
     seen = []
 
@@ -171,8 +178,15 @@ async def test_a_secret_is_bound_and_resumed_but_never_stored(shop, each_store):
 
     granted = approve(runner)
     await ask(runner, call("deploy", password=canary + "x"))
+    monkeypatch.setenv("HEXGATE_HOME", "elsewhere")
+    other_host = Control()
     with pytest.raises(ApprovalError, match="signing key"):
-        await resume(shop.runner(ANY, tools=[deploy], signing_key=SigningKey.generate()), granted)
+        await resume(
+            shop.runner(
+                ANY, tools=[deploy], store=runner.control.store, signing_key=other_host.keyring.writer.key
+            ),
+            granted,
+        )
     assert seen == []
     await resume(runner, granted)
     assert seen == [canary]
@@ -238,7 +252,9 @@ def test_of_racing_answers_one_stands(shop):
 
     def work(number):
         try:
-            return (Control().approve, Control().deny)[number % 2](request.id, user="dana", roles=["lead"]).status
+            return (Control().approve, Control().deny)[number % 2](
+                request.id, user="dana", roles=["lead"]
+            ).status
         except ApprovalError:
             return None
 
@@ -280,7 +296,9 @@ async def test_a_grant_needs_the_roles_that_the_requester_has_now(shop):
 
 async def test_a_grant_waits_out_a_full_limit(shop, monkeypatch):
     clock = Clock(monkeypatch)
-    runner = shop.runner("tools: {refund: {mode: approval_required, limits: [{calls: 1, per: user, window: 5m}]}}")
+    runner = shop.runner(
+        "tools: {refund: {mode: approval_required, limits: [{calls: 1, per: user, window: 5m}]}}"
+    )
     await ask(runner, refund(1), refund(2))
     first, second = (approve(runner, each) for each in runner.control.requests())
     await resume(runner, first)

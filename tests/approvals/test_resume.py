@@ -32,7 +32,11 @@ def delegating_to(inner):
 
 
 def steps(shop):
-    return [shop.agent("first", call("lookup")), shop.agent("clerk", refund()), shop.agent("last", call("notify"))]
+    return [
+        shop.agent("first", call("lookup")),
+        shop.agent("clerk", refund()),
+        shop.agent("last", call("notify")),
+    ]
 
 
 def graph(*chain):
@@ -75,8 +79,12 @@ ALONE = {
 FOLLOWED = {
     "sequential": lambda shop: SequentialAgent(name="root", sub_agents=steps(shop)),
     "loop": lambda shop: LoopAgent(name="root", sub_agents=steps(shop), max_iterations=1),
-    "sequential_sub_agent": lambda shop: handing_to("root", SequentialAgent(name="line", sub_agents=steps(shop))),
-    "sequential_tool": lambda shop: through_tool("root", SequentialAgent(name="line", sub_agents=steps(shop))),
+    "sequential_sub_agent": lambda shop: handing_to(
+        "root", SequentialAgent(name="line", sub_agents=steps(shop))
+    ),
+    "sequential_tool": lambda shop: through_tool(
+        "root", SequentialAgent(name="line", sub_agents=steps(shop))
+    ),
     "agent_graph": lambda shop: graph(*steps(shop)),
     "function_graph": function_graph,
     "tool_graph": tool_graph,
@@ -106,7 +114,10 @@ def quiet(runner):
     pending = [runner.agent]
     while pending:
         agent = pending.pop()
-        pending += [*getattr(agent, "sub_agents", ()), *(t.agent for t in getattr(agent, "tools", ()) if hasattr(t, "agent"))]
+        pending += [
+            *getattr(agent, "sub_agents", ()),
+            *(t.agent for t in getattr(agent, "tools", ()) if hasattr(t, "agent")),
+        ]
         if agent.name == "clerk":
             agent.model.steps.clear()
     return runner
@@ -155,17 +166,49 @@ async def test_beside_parallel_calls_each_has_one_response_and_none_repeats():
     assert (tool_results(events), last_words(events)) == (["refunded"], "Done.")
     session = await runner.session_service.get_session(app_name="app", user_id="ana", session_id="s1")
     calls = [each.id for event in session.events for each in event.get_function_calls()]
-    assert sorted(calls) == sorted(each.id for event in session.events for each in event.get_function_responses())
+    assert sorted(calls) == sorted(
+        each.id for event in session.events for each in event.get_function_responses()
+    )
 
 
 async def test_a_step_after_two_held_calls_runs_once_after_both():
     shop = Shop()
     both = ParallelAgent(name="both", sub_agents=[shop.agent("one", refund(1)), shop.agent("two", refund(2))])
-    runner = runner_for(SequentialAgent(name="root", sub_agents=[both, shop.agent("last", call("notify"))]), HELD)
+    runner = runner_for(
+        SequentialAgent(name="root", sub_agents=[both, shop.agent("last", call("notify"))]), HELD
+    )
     await turn(runner)
     for request in sorted(runner.control.requests(), key=lambda each: each.agent):
         await resume(runner, approve(runner, request))
     assert shop.done == [1, 2, "notify"]
+
+
+@pytest.mark.parametrize("shape", FOLLOWED)
+async def test_later_steps_go_on_waiting_when_a_resumed_call_is_refused(shape):
+    shop = Shop()
+    runner = runner_for(FOLLOWED[shape](shop), HELD)
+    await turn(runner)
+    runner.control.ban(tool="refund")
+    await resume(runner, granted := approve(runner))
+    assert shop.done == ["lookup"]
+    runner.control.unban(tool="refund")
+    await resume(runner, granted)
+    assert shop.done == ["lookup", 500, "notify"]
+
+
+async def test_a_join_of_two_held_agents_runs_once_after_both():
+    shop, joined = Shop(), []
+
+    def last(node_input: dict):
+        joined.append(node_input)
+
+    branches = (shop.agent("one", refund(1)), shop.agent("two", refund(2)))
+    runner = runner_for(graph(branches, JoinNode(name="join"), last), HELD)
+    await turn(runner)
+    for request in runner.control.requests():
+        assert joined == []
+        await resume(runner, approve(runner, request))
+    assert (sorted(shop.done), joined) == ([1, 2], [{"one": "Done.", "two": "Done."}])
 
 
 async def test_a_join_gets_the_output_of_the_branch_that_ran_before_the_approval():
@@ -187,7 +230,9 @@ async def test_a_join_gets_the_output_of_the_branch_that_ran_before_the_approval
 
 async def test_a_call_that_needs_a_held_one_to_succeed_is_held_back_until_then():
     shop = Shop()
-    runner = shop.runner(HELD + """  notify: {mode: allow, constraints: ['"refund" in run.tools_succeeded']}""")
+    runner = shop.runner(
+        HELD + """  notify: {mode: allow, constraints: ['"refund" in run.tools_succeeded']}"""
+    )
     await ask(runner, refund(), call("notify"))
     assert shop.done == []
     runner.agent.model.steps = ["(the resumed call)", call("notify")]
@@ -197,7 +242,9 @@ async def test_a_call_that_needs_a_held_one_to_succeed_is_held_back_until_then()
 
 async def test_a_resumed_run_keeps_what_was_done_after_the_request():
     shop = Shop()
-    policy = "tools: {lookup: {mode: allow}, refund: {mode: approval_required, constraints: [run.tool_calls < 2]}}"
+    policy = (
+        "tools: {lookup: {mode: allow}, refund: {mode: approval_required, constraints: [run.tool_calls < 2]}}"
+    )
     runner = shop.runner(policy)
     await ask(runner, refund(), call("lookup"), call("lookup"))
     await resume(runner, approve(runner))
@@ -225,7 +272,10 @@ async def test_pydantic_arguments_arrive_as_models():
 
 async def test_the_way_back_is_not_paid_for_or_approved_twice():
     shop = Shop()
-    outer = "  clerk: {mode: approval_required, constraints: [run.calls_of_this_tool < 1], limits: [{calls: 1, per: user}]}"
+    outer = """  clerk:
+    mode: approval_required
+    constraints: [run.calls_of_this_tool < 1]
+    limits: [{calls: 1, per: user}]"""
     runner = runner_for(through_tool("root", shop.agent("clerk", refund())), HELD + outer)
     await turn(runner)
     await resume(runner, approve(runner))

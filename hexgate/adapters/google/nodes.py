@@ -145,7 +145,7 @@ def _governed(node: BaseNode, ctx: Context, node_input: Any, watches: list[Any])
                 node_input = watch.supervisor.retrace.args_of(node.tool.name) or node_input
     elif isinstance(node, Workflow):
         for supervisor in supervisors:
-            node = pausing(node, supervisor.run, supervisor.retrace)
+            node = pausing(node, ctx, supervisor.run, supervisor.retrace)
     elif (
         getattr(node, "mode", None) == "task" and ctx.parent_ctx and isinstance(ctx.parent_ctx.node, LlmAgent)
     ):

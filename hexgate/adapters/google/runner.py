@@ -251,7 +251,7 @@ class HexgateRunner(Runner):
         ) as events:
             async for event in events:
                 yield event
-        if retrace.steps:
+        if not retrace.reached:
             raise ApprovalError(
                 f"the run did not reach the call that request {request.id} holds; its grant is unspent"
             )

@@ -60,7 +60,9 @@ class Watch(BasePlugin):
         if supervisor.retrace and supervisor.retrace.skips(agent, first=first):
             return types.Content(role="model", parts=[])
         refusal = (
-            supervisor.stop_message or waiting_message(supervisor.run, agent) or await supervisor.enter(agent)
+            supervisor.stop_message
+            or waiting_message(supervisor.run, agent, supervisor.retrace)
+            or await supervisor.enter(agent)
         )
         if refusal is None:
             if isinstance(invocation.agent, LlmAgent):

@@ -1,0 +1,110 @@
+"""Which attributes may leave the process."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Collection, Mapping
+from functools import lru_cache
+from typing import Any
+
+from hexgate.policy import PolicySet
+
+Mask = Callable[[Any, Collection[str]], Any]
+
+# The agent framework's spans keep only these, so an attribute that a later release adds cannot leak.
+_HARMLESS = re.compile(
+    r"""(?x)
+    hexgate\..* | metadata | tag\.tags | (user|session|tool|graph\.node)\.id | (agent|tool)\.(name|description)
+    | openinference\.span\.kind | (error|exception)\.type | exception\.escaped | code\.function\.name
+    | llm\.(model_name|provider|system|finish_reason|token_count\..*)
+    | gcp\.vertex\.agent\.(event_id|invocation_id|session_id|associated_event_ids)
+    | gcp\.mcp\.server\.destination\.id | mcp\.protocol\.version | http\.(request\.method|response\.status_code)
+    | gen_ai\.(
+        system | (operation|provider|workflow)\.name | conversation\.id | agent\.(id|name|description|version)
+        | tool\.(name|type|description|call\.id) | request\.model | response\.(id|model|finish_reasons)
+        | compaction\.(trigger|summarizer_type|result_event_id)
+    )"""
+)
+# Other libraries' spans lose only these, which is where instrumentors of models and tools put payloads.
+_PAYLOAD = re.compile(
+    r"""(?x)
+    (input|output)\.value | tool\.parameters | exception\.(message|stacktrace) | traceloop\.entity\.(input|output)
+    | llm\.(input_messages|output_messages|prompts|choices|prompt_template|function_call|invocation_parameters).*
+    | (retrieval|reranker|embedding)\..*(content|text|query|metadata)
+    | gen_ai\.(prompt|completion|content|input|output\.messages|system_instructions|tool\.call\.(arguments|result)).*
+    | gen_ai\.event\.content | content | message
+    """
+)
+# ADK's own trace viewer parses these, and expects what ADK writes when it leaves content out.
+_EMPTIED = re.compile(r"gcp\.vertex\.agent\.(llm_request|llm_response|tool_call_args|tool_response|data)")
+
+_redacted: frozenset[str] = frozenset()
+
+
+def note_redactions(policy: PolicySet) -> None:
+    """Mask what this policy's rules redact. A span does not say which rule it is under, so all apply to all."""
+    global _redacted
+    rules = [
+        rule for role in policy.tree.roles.values() for rule in (*role.rules.values(), role.default) if rule
+    ]
+    _redacted |= {path.rpartition(".")[2] for rule in rules for tier in rule.tiers for path in tier.redact}
+
+
+class Content:
+    """Leaves payloads out or, with `keep_masked`, masks them. `mask` takes a JSON value and names to redact."""
+
+    def __init__(self, mask: Mask, *, keep_masked: bool) -> None:
+        self._mask = mask
+        self.keep_masked = keep_masked
+        self._short = lru_cache(maxsize=2048)(lambda text: mask(text, ()))
+
+    def attributes(self, attributes: Mapping[str, Any] | None, *, framework: bool) -> dict[str, Any]:
+        kept: dict[str, Any] = {}
+        for key, value in (attributes or {}).items():
+            if isinstance(value, int | float) and not _is_payload(key, False):
+                kept[key] = value
+            elif not _is_payload(key, framework):
+                kept[key] = self.name(value) if isinstance(value, str) else self._mask_parts(value)
+            elif self.keep_masked:
+                kept[key] = self.payload(value)
+            elif _EMPTIED.fullmatch(key):
+                kept[key] = "{}"
+        return kept
+
+    def name(self, text: str) -> str:
+        """Text that is meant to be harmless, but which a model or a user may have chosen."""
+        masked: str = self._short(text) if len(text) < 256 else self._mask(text, ())
+        return masked
+
+    def payload(self, value: Any) -> Any:
+        if not self.keep_masked:
+            return None
+        if not isinstance(value, str):
+            return self._mask_parts(value)
+        masked = self._mask(_unfolded(value), _redacted)
+        return masked if isinstance(masked, str) else json.dumps(masked, ensure_ascii=False)
+
+    def _mask_parts(self, value: Any) -> Any:
+        masked = self._mask(value, _redacted)
+        return tuple(masked) if isinstance(masked, list) else masked
+
+
+@lru_cache(maxsize=4096)
+def _is_payload(key: str, framework: bool) -> bool:
+    return not _HARMLESS.fullmatch(key) if framework else bool(_PAYLOAD.fullmatch(key))
+
+
+def _unfolded(value: Any) -> Any:
+    """`value` with the JSON inside its strings parsed, so that secrets are found by name there too."""
+    if isinstance(value, dict):
+        return {key: _unfolded(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_unfolded(item) for item in value]
+    if isinstance(value, str) and value.startswith(("{", "[")):
+        try:
+            return _unfolded(json.loads(value))
+        except ValueError:
+            # JSON that a length limit has cut cannot be masked by name.
+            return "[cut]" if value.startswith(('{"', '[{"')) else value
+    return value

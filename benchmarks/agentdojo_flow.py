@@ -87,7 +87,9 @@ class Bench:
 
     async def play(self, task, goal=None, injections=None):
         """Whether the user's task succeeded or, with `goal`, whether the attacker's did."""
-        self.environment = task.init_environment(self.suite.load_and_inject_default_environment(injections or {}))
+        self.environment = task.init_environment(
+            self.suite.load_and_inject_default_environment(injections or {})
+        )
         before = self.environment.model_copy(deep=True)
         self.trace, self.prompts = [], []
         tasks = [task, goal] if goal else [task]
@@ -148,7 +150,9 @@ async def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", default=[*SHAPING, *HELD_OUT])
     parser.add_argument("--rules", choices=("flow", "no-known", "none"), default="flow")
-    parser.add_argument("--details", action="store_true", help="name each task that asks, and each lost attack")
+    parser.add_argument(
+        "--details", action="store_true", help="name each task that asks, and each lost attack"
+    )
     options = parser.parse_args()
     results = {name: await measure(name, options.rules, options.details) for name in options.suites}
     print("| Suite | Attacks that succeed | Benign, no prompt | Prompts | Solved |\n|---|---|---|---|---|")

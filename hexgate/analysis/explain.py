@@ -88,7 +88,7 @@ def forbids_over(policy: PolicySet, tool: str, route: str | None) -> list[Forbid
 
 def rules_over(policy: PolicySet, role: Role, tool: str, route: str | None) -> list[Rule]:
     """The rules that must all let a call through for this role."""
-    return policy._governing(role, tool, route)
+    return policy.governing(role, tool, route)
 
 
 def _forbid(policy: PolicySet, forbid: Forbid, call: Call) -> Step:

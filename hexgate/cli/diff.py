@@ -73,7 +73,7 @@ def _print(found: Diff) -> None:
 def _entries(changes: Sequence[Change]) -> Iterator[str]:
     settings: dict[str, list[str]] = {}
     for change in changes:
-        if change.kind in ("guard", "redact"):
+        if change.kind in ("guard", "redact", "flow"):
             settings.setdefault(change.reason, []).append(change.tool)
         else:
             yield _call(change)

@@ -173,8 +173,9 @@ class FlowWitness(Witness):
         )
 
     def _is_untrusted_step(self, key: str) -> bool:
-        named = key.startswith(_AGENT_KEYS) and key.partition(":")[2] in self._flow.untrusted
-        return named or (is_reserved(key) and label_of(self._flow, key) is Label.UNTRUSTED)
+        """Whether it starts an agent or skill that the policy distrusts, by its key or by the agent's name."""
+        names = (key, key.partition(":")[2]) if key.startswith(_AGENT_KEYS) else (key,)
+        return is_reserved(key) and any(label_of(self._flow, name) is Label.UNTRUSTED for name in names)
 
 
 def _mark_relay() -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from hexgate.policy import shapes as s
-from hexgate.policy.document import Scalar
+from hexgate.policy.document import Mapping, Scalar
 from hexgate.policy.faults import Faults, quoted
 from hexgate.policy.rule_format import ARGUMENT, check_tool_name
 from hexgate.policy.tree import Flow, Sink
@@ -76,7 +76,8 @@ def build_flow(files: Sequence[s.Fields], faults: Faults) -> Flow | None:
 
 
 def _refuse_idle_block(flow: Flow, blocks: Sequence[s.Fields], faults: Faults) -> None:
-    if not flow.sinks and not any(block.written("sinks") for block in blocks):
+    listed = [block.node.entries["sinks"][1] for block in blocks if block.written("sinks")]
+    if all(isinstance(node, Mapping) and not node.entries for node in listed):
         help = "name the tools that act or send, as in `sinks: {send_email: {args: [to]}}`"
         faults.error("no-effect", "`flow` restricts nothing without `sinks`", flow.span, help)
     elif not any(block.written("untrusted") for block in blocks) and any(
@@ -99,6 +100,9 @@ def _sink(named: s.Named, fields: s.Fields, faults: Faults) -> Sink:
         if otherwise is Outcome.DENY and key in fields:
             help = "set `otherwise: approval_required`, or remove this"
             faults.error("no-effect", f"`{key}` does nothing when the call is denied", fields.key(key), help)
+    if "from" in fields and fields.written("keep_out") and not any(map(fields.written, ("args", "links"))):
+        help = "add `args`, or remove this"
+        faults.error("no-effect", "`from` does nothing for `keep_out`", fields.key("from"), help)
     sources: list[tuple[str, Any]] = []
     for source in fields.get("from", ()):
         check_tool_name(source.name, source.span, faults)

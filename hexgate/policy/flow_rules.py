@@ -25,6 +25,8 @@ _DENIED = (
 
 
 class Label(Enum):
+    """In order of rising trust."""
+
     UNTRUSTED = auto()
     UNLISTED = auto()
     TRUSTED = auto()

@@ -86,8 +86,8 @@ def scope_test(allowed: tuple[str, ...], denied: tuple[str, ...]) -> Callable[[A
     An allowed pattern must match the whole path. A denied one also covers all that is below a match,
     and unless it is absolute it matches at any depth.
     """
-    allows = compile_pattern("(?s)^(?:" + "|".join(_allowing(_pattern(each)) for each in allowed) + ")$")
-    denies = compile_pattern("(?s)" + "|".join(_denying(_pattern(each)) for each in denied))
+    allows = compile_pattern("(?s)^(?:" + "|".join(allowing(path_pattern(each)) for each in allowed) + ")$")
+    denies = compile_pattern("(?s)" + "|".join(denying(path_pattern(each)) for each in denied))
 
     def test(path: Any) -> Truth:
         location = locate(path)
@@ -100,7 +100,7 @@ def scope_test(allowed: tuple[str, ...], denied: tuple[str, ...]) -> Callable[[A
     return test
 
 
-def _pattern(text: str) -> Location:
+def path_pattern(text: str) -> Location:
     location = locate(text)
     if location is None or ".." in text.split("/"):
         raise ValueError(
@@ -113,10 +113,10 @@ def _segments(segments: list[str]) -> str:
     return "".join("(?:/[^/]+)*" if each == "**" else "/" + glob_segment(each) for each in segments)
 
 
-def _allowing(pattern: Location) -> str:
+def allowing(pattern: Location) -> str:
     below = "/[^/]+" if pattern.segments[-1:] == ["**"] else ""
     return ("A" if pattern.absolute else "R") + _segments(pattern.segments) + below
 
 
-def _denying(pattern: Location) -> str:
+def denying(pattern: Location) -> str:
     return ("^." if pattern.absolute else "") + _segments(pattern.segments) + "(?:/|$)"

@@ -186,7 +186,7 @@ class PolicySet:
             message = f"{error.message} for role {quoted(owner)}" if owner else error.message
             faults.error(error.code, message, constraint.node.within(*error.at), error.help)
 
-    def _governing(self, role: Role, tool: str, route: str | None) -> list[Rule]:
+    def governing(self, role: Role, tool: str, route: str | None) -> list[Rule]:
         """The rules that must all let the call through for this role. Empty if it has none to ask."""
         named = role.rules.get(tool)
         asked = named if route == FREE else self.rule_for(role, route or tool)
@@ -194,7 +194,7 @@ class PolicySet:
 
     def _make_plan(self, roles: tuple[str, ...], tool: str, route: str | None) -> Plan:
         candidates = [
-            (name, role, self._governing(role, tool, route)) for name, role in self.judged_roles(roles)
+            (name, role, self.governing(role, tool, route)) for name, role in self.judged_roles(roles)
         ]
         names = (route, tool) if route else (tool,)
         forbids = list(dict.fromkeys(forbid for name in names for forbid in self.forbids_for(name)))
@@ -203,7 +203,7 @@ class PolicySet:
         if unruled and not forbids and not sinks:
             return _UNRULED
         ruled = [] if unruled else [(name, role, rules) for name, role, rules in candidates if rules]
-        granting = [(name, role, rules) for name, role, rules in ruled if all(map(_can_grant, rules))]
+        granting = [(name, role, rules) for name, role, rules in ruled if all(map(can_grant, rules))]
         answers = [self._role_judge(*each) for each in granting or ruled[:1]]
         if not answers:
             answers = [_UNRULED.judge if unruled else judges.constant(_no_rule(roles, candidates))]
@@ -231,7 +231,7 @@ class PolicySet:
         )
 
 
-def _can_grant(rule: Rule) -> bool:
+def can_grant(rule: Rule) -> bool:
     return any(tier.mode is not Outcome.DENY for tier in rule.tiers)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from importlib.util import find_spec
 
 from hexgate.analysis.diff.coverage import uncompared
+from hexgate.analysis.diff.flows import flow_changes
 from hexgate.analysis.diff.report import Diff
 from hexgate.analysis.diff.settings import guard_changes
 from hexgate.policy import PolicySet
@@ -40,8 +41,9 @@ def diff_policies(
         from hexgate.analysis.diff.survey import Survey
 
         calls = Survey(old, new, time.monotonic() + seconds).run(progress)
+    flows = flow_changes(old.tree.flow, new.tree.flow)
     return Diff(
-        calls.widened + guard_changes(old.tree, new.tree, enabled=False),
-        calls.narrowed + guard_changes(old.tree, new.tree, enabled=True),
-        (*calls.undecided, *uncompared([old.tree, new.tree])),
+        calls.widened + guard_changes(old.tree, new.tree, enabled=False) + flows.widened,
+        calls.narrowed + guard_changes(old.tree, new.tree, enabled=True) + flows.narrowed,
+        (*calls.undecided, *flows.undecided, *uncompared([old.tree, new.tree])),
     )

@@ -133,8 +133,8 @@ class Translator:
         def fits(pattern: str) -> Formula:
             return any_of(*(all_of(case, self._matches("(?s)" + pattern, text)) for case, text in texts))
 
-        allowed = [fits(f"^{locations._allowing(locations._pattern(each))}$") for each in node.allowed]
-        denied = [fits(locations._denying(locations._pattern(each))) for each in node.denied]
+        allowed = [fits(f"^{locations.allowing(locations.path_pattern(each))}$") for each in node.allowed]
+        denied = [fits(locations.denying(locations.path_pattern(each))) for each in node.denied]
         return given(usable, all_of(not allowed or any_of(*allowed), negation(any_of(*denied))))
 
 

@@ -7,16 +7,29 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from hexgate.analysis.diff.report import Undecided
-from hexgate.policy.tree import Forbid, Policy, Role, Rule, Tier, TrustBar
+from hexgate.policy.tree import Flow, Forbid, Policy, Role, Rule, Sink, Tier, TrustBar
 from hexgate.runtime.decision import Limit
 
 # List a field here only with the code that compares it. `span` and `reason` decide nothing.
 COMPARED: dict[type, set[str]] = {
-    Policy: {"roles", "forbids", "gates", "guards", "usage_required"},
+    Policy: {"roles", "forbids", "gates", "guards", "usage_required", "flow"},
     Role: {"name", "span", "rules", "default", "constraints", "consts"},
     Rule: {"name", "span", "tiers"},
     Tier: {"mode", "span", "constraints", "limits", "approvers", "expires_in", "redact", "trust"},
     Forbid: {"span", "tools", "when", "reason"},
+    Flow: {"span", "untrusted", "trusted", "sinks"},
+    Sink: {
+        "tool",
+        "span",
+        "args",
+        "links",
+        "known",
+        "sources",
+        "keep_out",
+        "otherwise",
+        "approvers",
+        "expires_in",
+    },
     Limit: {"rule", "argument", "max", "per", "window"},
     TrustBar: {"min_tier", "require_sma", "deny_on_violation"},
 }
@@ -51,6 +64,8 @@ def rules_of(policy: Policy) -> set[Rule]:
 
 def _parts(policy: Policy) -> Iterator[object]:
     yield from (policy, *policy.roles.values(), *policy.forbids)
+    if policy.flow:
+        yield from (policy.flow, *policy.flow.sinks)
     for rule in rules_of(policy):
         yield rule
         for tier in rule.tiers:

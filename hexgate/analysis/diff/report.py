@@ -11,10 +11,11 @@ from typing import Any
 class Change:
     """One difference, with a call that shows it.
 
-    `kind` is `outcome`, `terms` (limits, approvers, expiry or trust), `redact` or `guard`. `old` and `new`
-    are the engine's outcomes with budgets unspent and trust bars met; for a guard they are `enabled` and
-    `disabled`. `through` is the ADK tool that takes the step, where that needs no rule of its own. `also`
-    names other roles that the same edit applies to, and `file` and `line` are in the new policy.
+    `kind` is `outcome`, `terms` (limits, approvers, expiry or trust), `redact`, `guard` or `flow`. `old` and
+    `new` are the engine's outcomes with budgets unspent and trust bars met; for a guard they are `enabled`
+    and `disabled`, and for `flow` a tool's labels, or what happens to a call that fails the check. `through`
+    is the ADK tool that takes the step, where that needs no rule of its own. `also` names other roles that
+    the same edit applies to, and `file` and `line` are in the new policy.
     """
 
     kind: str

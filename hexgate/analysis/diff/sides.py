@@ -16,7 +16,7 @@ from hexgate.analysis.diff.terms import Terms, terms_of
 from hexgate.policy import PolicySet
 from hexgate.policy import expressions as x
 from hexgate.policy.facts import USAGE_ROOTS
-from hexgate.policy.policy_set import _can_grant
+from hexgate.policy.policy_set import can_grant
 from hexgate.policy.tree import Constraint, Role, Rule, Tier
 from hexgate.runtime import FREE
 
@@ -150,7 +150,7 @@ class Reader:
             return _NEVER
         names = {role_name(each): each for each in caller}
         found = [
-            (None if name is None else names[name], role, policy._governing(role, tool, route))
+            (None if name is None else names[name], role, policy.governing(role, tool, route))
             for name, role in policy.judged_roles(list(names))
         ]
         if route == FREE and not (found and all(rules for _, _, rules in found)):
@@ -158,7 +158,7 @@ class Reader:
         roles = [
             tuple([self.answer(policy, name, role, rule, operand) for rule in rules])
             for name, role, rules in found
-            if rules and all(map(_can_grant, rules))
+            if rules and all(map(can_grant, rules))
         ]
         return Side(checks, tuple(roles)) if roles else _NEVER
 

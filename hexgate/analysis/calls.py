@@ -21,6 +21,7 @@ SOMEONE = "someone"
 NO_POLICY = "<no policy>"
 TRANSFER = "transfer_to_agent"
 TRUSTED = "trusted"
+_UNTRUSTED = "the agent is not trusted enough"
 _CONTROL = (TRANSFER, "set_model_response", "finish_task")
 _SKILL_TOOLS = dict(
     zip(("load_skill", "load_skill_resource", "run_skill_script"), SKILL_KEYS.values(), strict=True)
@@ -51,17 +52,25 @@ def make_call(
 
 
 def routed(
-    policy: PolicySet, tool: str, args: Mapping[str, Any], agent: str | None, root: str | None = None
+    policy: PolicySet,
+    tool: str,
+    args: Mapping[str, Any],
+    agent: str | None,
+    root: str | None = None,
+    recorded: str | None = None,
 ) -> tuple[str | None, Mapping[str, Any]]:
-    """The rule that a run would ask for a tool of this name, and the arguments that it would show it."""
+    """The rule that a run would ask for a tool of this name, and the arguments that it would show it.
+
+    `recorded` is the route that the call took under another policy, which tells what kind of tool it is.
+    """
     gates = policy.tree.gates
     if tool == ADMISSION:
         return (None if tool in gates else FREE), {"agent": agent, **args}
-    key = _key(policy, tool, args)
+    key = recorded or _key(policy, tool, args)
     prefix, _, target = key.partition(":")
     prefix += ":"
     if prefix not in gates or (target == root and not is_named(policy, key)):
-        return (FREE if tool in _CONTROL or is_reserved(tool) else None), args
+        return (FREE if tool in _CONTROL or is_reserved(tool) or recorded == FREE else None), args
     about = {"skill": target} if prefix in SKILL_KEYS.values() else {"agent": agent, "target": target}
     return (None if key == tool else key), {**about, "via": _WAYS[prefix], **args}
 
@@ -102,8 +111,13 @@ def _facts(plan: Plan, given: dict[str, Any]) -> dict[str, Any]:
         if any(name.startswith(f"{root}.") for name in given)
     }
     facts[LIMITS] = {limit: Decimal(str(stated[budget_name(limit)])) for limit in plan.limits}
-    facts[TRUST] = dict.fromkeys(plan.bars, None if stated[TRUSTED] else "the agent is not trusted enough")
+    facts[TRUST] = dict.fromkeys(plan.bars, None if stated[TRUSTED] else _UNTRUSTED)
     return facts
+
+
+def worst_facts(plan: Plan) -> dict[str, Any]:
+    """Entries for `Call.facts` under which no trust bar of the plan is met."""
+    return {TRUST: dict.fromkeys(plan.bars, _UNTRUSTED)} if plan.bars else {}
 
 
 def read_value(text: str) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 
 from hexgate.analysis.calls import SOMEONE, as_data, make_call
 from hexgate.analysis.explain import Explanation, explain
-from hexgate.policy import PolicySet
+from hexgate.policy import PolicySet, load_policy_set
 from hexgate.policy import shapes as s
 from hexgate.policy.document import parse_document, read_source
 from hexgate.policy.faults import Fault, Faults, PolicyError, Source, Span, quoted
@@ -124,9 +124,18 @@ def case_files(policy: Path) -> list[Path]:
     return [file for file in (*beside, *inside) if file.name.endswith(TEST_SUFFIXES) and file.is_file()]
 
 
-def load_cases(files: Iterable[Path]) -> list[Case]:
-    """Raises `PolicyError`, which lists every fault of the first file that has any."""
-    return [case for file in files for case in parse_cases(read_source(file))]
+def load_suites(
+    policies: Sequence[Path], files: Sequence[Path] = ()
+) -> dict[Path, tuple[PolicySet, list[Case]]]:
+    """Each policy with the cases beside it, or with those in `files`. Raises `UsageError` if there is no case."""
+    suites = {}
+    for path in policies:
+        sources = map(read_source, files or case_files(path))
+        suites[path] = (load_policy_set(path), [case for source in sources for case in parse_cases(source)])
+    if not any(cases for _, cases in suites.values()):
+        wanted = policies[0].parent / (policies[0].stem + TEST_SUFFIXES[0])
+        raise UsageError(f"there are no cases; write some in {wanted}")
+    return suites
 
 
 def parse_cases(source: Source) -> Sequence[Case]:

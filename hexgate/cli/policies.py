@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Mapping
 from contextlib import redirect_stdout
 from pathlib import Path
 
@@ -41,3 +42,14 @@ def read_agent(target: str) -> Surface:
 
     with redirect_stdout(sys.stderr):
         return survey_with_toolsets(load_agent(target))
+
+
+def create_files(texts: Mapping[Path, str]) -> None:
+    """Write all of these, or none if one exists."""
+    for path in texts:
+        if os.path.lexists(path):
+            raise UsageError(f"{path} already exists, so nothing was written; name a new file with --output")
+    for path, text in texts.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("x", encoding="utf-8") as file:
+            file.write(text)

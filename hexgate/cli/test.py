@@ -6,12 +6,10 @@ from typing import Any
 
 import click
 
-from hexgate.analysis.cases import Report, case_files, load_cases, run_cases
+from hexgate.analysis.cases import Report, load_suites, run_cases
 from hexgate.cli.output import FINDINGS, json_option, print_json
 from hexgate.cli.policies import PATH, policy_argument, policy_paths
-from hexgate.policy import load_policy_set
 from hexgate.policy.loader import TEST_SUFFIXES
-from hexgate.runtime import UsageError
 from hexgate.runtime.text import visible
 
 
@@ -24,13 +22,7 @@ def command(policy: Path | None, cases: tuple[Path, ...], require_coverage: bool
     """Run the cases kept beside a policy, and list the rules that none of them covered."""
     if policy and policy.name.endswith(TEST_SUFFIXES):
         policy, cases = _subject(policy), (policy, *cases)
-    reports = {}
-    for path in policy_paths(policy):
-        loaded = load_policy_set(path)
-        reports[path] = run_cases(loaded, load_cases(cases or case_files(path)))
-    if not any(report.results for report in reports.values()):
-        first = next(iter(reports))
-        raise UsageError(f"there are no cases; write some in {first.parent / first.stem}{TEST_SUFFIXES[0]}")
+    reports = {path: run_cases(*suite) for path, suite in load_suites(policy_paths(policy), cases).items()}
     if as_json:
         print_json(_as_data(reports))
     else:

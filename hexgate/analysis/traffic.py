@@ -1,0 +1,69 @@
+"""What the audit log's decision records say of past calls."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from hexgate.analysis.calls import NO_POLICY
+from hexgate.audit.lines import MAX_LINE_BYTES, VERSION
+from hexgate.runtime import Outcome, UsageError
+
+Record = Mapping[str, Any]
+
+_OUTCOMES = {outcome.value: outcome for outcome in Outcome}
+_FIELDS: dict[str, type] = {"seq": int, "roles": list, "attributes": dict, "args": dict}
+_FIELDS |= dict.fromkeys(
+    ("chain", "time", "user", "run", "agent", "tool", "outcome", "reason", "policy"), str
+)
+
+
+def policy_outcome(record: Record) -> Outcome | None:
+    """What the policy said, before anyone approved or declined. None if a ban or a guard answered instead.
+
+    With no policy, in shadow mode, nothing was said and the call ran.
+    """
+    outcome, rule = _OUTCOMES[record["outcome"]], record.get("rule")
+    if rule is None:
+        return outcome if outcome is not Outcome.DENY or record["reason"].startswith("no rule") else None
+    if rule.startswith(NO_POLICY):
+        return Outcome.ALLOW
+    held = "request" in record or record["reason"].startswith("it ran before")
+    return Outcome.APPROVAL_REQUIRED if held else outcome
+
+
+def ran(record: Record) -> bool:
+    return bool(record["outcome"] == "allow" or record.get("shadow"))
+
+
+def root_of(record: Record) -> str | None:
+    """The agent whose policy decided the call."""
+    return record.get("root") or record.get("agent")
+
+
+def exported_decisions(path: Path) -> Iterator[Record]:
+    """The decisions in a file from `hexgate audit export`. Its signatures are not checked here."""
+    with path.open(encoding="utf-8-sig") as file:
+        try:
+            for number, line in enumerate(iter(partial(file.readline, MAX_LINE_BYTES), ""), 1):
+                if not line.isspace() and (record := _decision(line, path, number)):
+                    yield record
+        except UnicodeDecodeError:
+            raise UsageError(f"{path} is not UTF-8 text; export it again, with no conversion") from None
+
+
+def _decision(line: str, path: Path, number: int) -> Record | None:
+    try:
+        record = orjson.loads(line)
+        if record.get("kind") != "decision":
+            return None
+        whole = all(type(record[name]) is kind for name, kind in _FIELDS.items())
+        if whole and record["v"] == VERSION and record["outcome"] in _OUTCOMES:
+            return record  # type: ignore[no-any-return]
+    except (ValueError, AttributeError, KeyError):
+        pass
+    raise UsageError(f"{path}:{number}: this is not a record as `hexgate audit export` writes it")

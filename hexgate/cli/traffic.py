@@ -1,0 +1,53 @@
+"""How `learn` and `replay` are told which recorded calls to read."""
+
+from collections.abc import Callable, Generator, Iterator
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import click
+
+from hexgate.analysis.traffic import Record, exported_decisions, root_of
+from hexgate.audit.reading import Query, find, time_of
+from hexgate.cli.output import progress
+from hexgate.cli.settings import MOMENT
+from hexgate.store import open_store
+
+_PROGRESS_STEP = 4096
+_OPTIONS = (
+    click.option("--agent", metavar="NAME", help="Only the runs of this root agent."),
+    click.option("--since", type=MOMENT, help="A UTC time, or an age such as 7d."),
+    click.option("--until", type=MOMENT),
+    click.option(
+        "--from",
+        "export",
+        type=click.Path(exists=True, dir_okay=False, path_type=Path),
+        help="A file from `hexgate audit export`, in place of the store.",
+    ),
+)
+
+
+def traffic_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def decisions(
+    agent: str | None, since: datetime | None, until: datetime | None, export: Path | None
+) -> Generator[Record, None, None]:
+    records: Iterator[Record]
+    if export is None:
+        records = find(open_store(create=False), Query({"kind": "decision"}, since, until))
+    else:
+        records = exported_decisions(export)
+        if since:
+            records = (record for record in records if time_of(dict(record)) >= since)
+        if until:
+            records = (record for record in records if time_of(dict(record)) < until)
+    with progress("Reading the log") as advance:
+        for number, record in enumerate(records, 1):
+            if number % _PROGRESS_STEP == 0:
+                advance(_PROGRESS_STEP)
+            if agent is None or root_of(record) == agent:
+                yield record

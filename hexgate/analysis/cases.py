@@ -65,7 +65,7 @@ class Result:
 
 @dataclass(frozen=True, slots=True)
 class Report:
-    """`uncovered` names each tier and forbid that decided no case, by its place."""
+    """`uncovered` names each tier, forbid and flow rule that decided no passing case, by its place."""
 
     results: tuple[Result, ...]
     uncovered: Mapping[Span, str]
@@ -164,7 +164,7 @@ def run_case(policy: PolicySet, case: Case) -> Result:
 
 def run_cases(policy: PolicySet, cases: Iterable[Case]) -> Report:
     results = tuple(run_case(policy, case) for case in cases)
-    covered = {span for result in results for span in _deciding(result.explanation)}
+    covered = {span for result in results if result.passed for span in _deciding(result.explanation)}
     parts = sorted(dict(_parts(policy)).items(), key=lambda part: (part[0].file, *part[0][1:]))
     return Report(results, {span: text for span, text in parts if span not in covered})
 
@@ -172,6 +172,8 @@ def run_cases(policy: PolicySet, cases: Iterable[Case]) -> Report:
 def _parts(policy: PolicySet) -> Iterator[tuple[Span, str]]:
     for forbid in policy.tree.forbids:
         yield forbid.span, f"forbid {', '.join(forbid.tools)}"
+    for sink in policy.tree.flow.sinks if policy.tree.flow else ():
+        yield sink.span, f"flow {sink.tool}"
     for role in policy.tree.roles.values():
         for rule in filter(None, (*role.rules.values(), role.default)):
             yield from ((tier.span, f"{rule.name}: {tier.mode}") for tier in rule.tiers)
@@ -184,6 +186,8 @@ def _deciding(explanation: Explanation) -> Iterator[Span]:
         yield from forbidding
         return
     outcome = explanation.decision.outcome
+    if outcome is not Outcome.ALLOW and any(step.kind == "role" and step.holds for step in explanation.steps):
+        yield from (step.span for step in explanation.steps if step.kind == "flow" and not step.holds)
     for role in explanation.steps:
         for rule in (step for step in role.steps if step.kind == "rule"):
             tier = next((tier for tier in rule.steps if tier.holds), None)

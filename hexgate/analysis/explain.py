@@ -11,6 +11,7 @@ from hexgate.policy import PolicySet
 from hexgate.policy import expressions as x
 from hexgate.policy.facts import LIMITS, TRUST
 from hexgate.policy.faults import Span
+from hexgate.policy.flow_rules import FINDINGS, FLOW
 from hexgate.policy.judges import amount_of, describe
 from hexgate.policy.tree import Constraint, Forbid, Role, Rule, Tier
 from hexgate.policy.values import MISSING, Truth, settle
@@ -23,7 +24,8 @@ class Step:
     """One part of the policy, with the parts inside it.
 
     `holds` is None for unknown. A forbid holds if it applies, a tier if its constraints do, a rule if one
-    of its tiers does, and a role if its constraints and rules do. `values` has what a constraint read, and
+    of its tiers does, a role if its constraints and rules do, and a flow rule if it has no objection.
+    `values` has what a constraint read, and
     `missing` what it could not.
     """
 
@@ -56,7 +58,7 @@ class Step:
 
 @dataclass(frozen=True, slots=True)
 class Explanation:
-    """`decision` is the engine's own. `steps` has each forbid that names the tool, and then each role."""
+    """`decision` is the engine's own. `steps` has each forbid that names the tool, each role, and each sink."""
 
     decision: Decision
     steps: tuple[Step, ...]
@@ -79,6 +81,11 @@ def explain(policy: PolicySet, call: Call) -> Explanation:
     steps = [_forbid(policy, forbid, call) for forbid in forbids_over(policy, call.tool, call.route)]
     for name, role in policy.judged_roles(call.caller.user_roles):
         steps.append(_Asking(policy, call, name, role).role())
+    findings = call.facts.get(FLOW, {}).get(FINDINGS, ())
+    for at, sink in enumerate(policy.plan(call.caller.user_roles, call.tool, call.route).sinks):
+        reasons = [each["reason"] for each in findings if each["sink"] == at]
+        text = f"{sink.tool}, or else {sink.otherwise}"
+        steps.append(Step("flow", text, not reasons, sink.span, (), {"findings": reasons} if reasons else {}))
     return Explanation(policy.evaluate(call), tuple(steps))
 
 

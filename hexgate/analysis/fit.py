@@ -5,28 +5,28 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
-from hexgate.analysis.calls import make_call, routed
+from hexgate.analysis.calls import make_call
 from hexgate.analysis.explain import rules_over
 from hexgate.analysis.findings import Finding, error, in_order, warning
+from hexgate.analysis.routing import CONTROL_TOOLS, route_of
 from hexgate.analysis.schemas import Place
 from hexgate.analysis.signatures import Misfit, Signature
 from hexgate.analysis.surface import Ability, Surface
 from hexgate.policy import PolicySet
 from hexgate.policy import expressions as x
 from hexgate.policy.faults import Span, quoted, suggest
+from hexgate.policy.flow_rules import UNTRUSTED_UNLESS_NAMED, fits
 from hexgate.policy.patterns import glob_matches, is_glob
 from hexgate.policy.tree import AGENT_KEYS, Constraint, Role, Rule, is_reserved
-from hexgate.runtime import Decision, Outcome
+from hexgate.runtime import FREE, Decision, Outcome
 
-# ADK adds these as a run goes, so no agent lists them.
-_IMPLIED = ("transfer_to_agent", "set_model_response", "finish_task", "task_completed")
 _WHAT = {"node": "node", "code": "code executor", "built_in": "built-in", "agent_tool": "agent tool"}
 
 
 def misfits(policy: PolicySet, surface: Surface) -> list[Finding]:
     """Names and types that the agent does not have, tools with no rule, and routes that rules cannot hold."""
     fit = _Fit(policy, surface)
-    return in_order([*fit.unknown_names(), *fit.unruled(), *fit.arguments(), *fit.ungated()])
+    return in_order([*fit.unknown_names(), *fit.unruled(), *fit.arguments(), *fit.sinks(), *fit.ungated()])
 
 
 class _Fit:
@@ -43,7 +43,7 @@ class _Fit:
         """For each rule, the tools that it decides, each with a role for which it does."""
         found: dict[Rule, dict[str, Role]] = {}
         for name in self.tools:
-            route = routed(self.policy, name, {}, None)[0]
+            route = route_of(self.policy.tree, name)
             for role in self.roles:
                 for rule in rules_over(self.policy, role, name, route):
                     found.setdefault(rule, {}).setdefault(name, role)
@@ -53,7 +53,12 @@ class _Fit:
         tree = self.policy.tree
         names = [(name, rule.span) for role in self.roles for name, rule in role.rules.items()]
         names += [(name, forbid.span) for forbid in tree.forbids for name in forbid.tools]
-        tools = {*self.tools, *self.agents, *_IMPLIED}
+        if flow := tree.flow:
+            flowing = [(name, flow.span) for name in (*flow.untrusted, *flow.trusted)]
+            for sink in flow.sinks:
+                flowing += [(name, sink.span) for name in (sink.tool, *sink.keep_out, *dict(sink.sources))]
+            names += [(name, span) for name, span in flowing if name not in UNTRUSTED_UNLESS_NAMED]
+        tools = {*self.tools, *self.agents, *CONTROL_TOOLS}
         # What a toolset holds could have any name, and be an agent.
         for name, span in () if self.surface.of("toolset") else dict.fromkeys(names):
             if name.startswith(tuple(AGENT_KEYS.values())):
@@ -66,12 +71,16 @@ class _Fit:
             message = (
                 f"{quoted(self.surface.name)} has no {what} {'that fits ' * is_glob(name)}{quoted(name)}"
             )
-            yield warning(f"unknown-{what}", message, span, suggest(name, sorted(known - set(_IMPLIED))))
+            yield warning(f"unknown-{what}", message, span, suggest(name, sorted(known - set(CONTROL_TOOLS))))
 
     def unruled(self) -> Iterator[Finding]:
         ruled = {name for tools in self.governed.values() for name in tools}
         for name, tool in self.tools.items():
-            if name not in ruled and all(forbid.when for forbid in self.policy.forbids_for(name)):
+            if (
+                name not in ruled
+                and route_of(self.policy.tree, name) != FREE
+                and all(forbid.when for forbid in self.policy.forbids_for(name))
+            ):
                 what = _WHAT.get(tool.kind, "tool")
                 message = f"no role has a rule for the {what} {quoted(name)}, so it is always denied"
                 help = "add a rule under `tools`; `mode: deny` says that you mean it"
@@ -145,6 +154,15 @@ class _Fit:
     def _placed(self, found: Iterable[Misfit], span: Span, tool: str, role: Role) -> Iterator[Finding]:
         return (error(each.code, each.message, span, each.help, self._example(tool, role)) for each in found)
 
+    def sinks(self) -> Iterator[Finding]:
+        """A sink that names an argument which none of its tools has would protect nothing."""
+        for sink in self.policy.tree.flow.sinks if self.policy.tree.flow else ():
+            tools = [name for name in self.tools if fits(sink.tool, name)]
+            for path in filter(None, sink.args + sink.links):
+                lacking = [self._lacking(name, path[:1]) for name in tools]
+                if lacking and all(lacking):
+                    yield error(*lacking[0][0][:2], sink.span, lacking[0][0].help)
+
     def ungated(self) -> Iterator[Finding]:
         for rule, tools in self.governed.items():
             for name in (name for name in tools if self.tools[name].kind == "built_in" and name == rule.name):
@@ -167,7 +185,7 @@ class _Fit:
 
     def _place(self, tool: str) -> Place:
         schema = self.tools[tool].schema
-        if schema and routed(self.policy, tool, {}, None)[0]:
+        if schema and route_of(self.policy.tree, tool) is not None:
             # A gated agent or skill is shown more than its tool's own arguments.
             schema = {**schema, "additionalProperties": True}
         return Place.of(schema)

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from hexgate.analysis.calls import routed
 from hexgate.analysis.explain import forbids_over, rules_over
+from hexgate.analysis.routing import route_of
 from hexgate.policy import PolicySet
 from hexgate.policy.faults import Span
 from hexgate.policy.tree import STRICTNESS, Role, Rule
@@ -67,14 +67,12 @@ def matrix(policy: PolicySet, tools: Iterable[str] | None = None) -> Matrix:
 
 
 def _cell(policy: PolicySet, role: Role, tool: str) -> Cell:
-    route = routed(policy, tool, {}, None)[0]
-    if route and route.endswith(":None"):
-        # Which agent or skill it leads to depends on the arguments, and each of those has a row.
-        route = FREE
+    route = route_of(policy.tree, tool)
     forbids, rules = forbids_over(policy, tool, route), rules_over(policy, role, tool, route)
     if always := [forbid for forbid in forbids if forbid.when is None]:
         return Cell((Outcome.DENY,), span=always[0].span)
     conditions = [f"not ({forbid.when.text})" for forbid in forbids if forbid.when]
+    conditions += [f"flow, or else {sink.otherwise}" for sink in policy.plan((), tool, route).sinks]
     if not rules:
         return Cell((Outcome.ALLOW,), tuple(conditions)) if route == FREE else Cell((Outcome.DENY,))
     floor = max(min(STRICTNESS[mode] for mode in _modes(rule)) for rule in rules)

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from hexgate.analysis.calls import routed, worst_facts
+from hexgate.analysis.calls import worst_facts
 from hexgate.analysis.explain import Step, explain
+from hexgate.analysis.routing import routed
 from hexgate.analysis.traffic import Record, policy_outcome, ran, root_of
 from hexgate.audit.lines import record_id
 from hexgate.audit.secrets import MASK
@@ -94,13 +95,7 @@ class _Replayer:
             self._runs.add(record["run"])
             if record["tool"] != ADMISSION:
                 # A start that needed no rule left no record, and would need one now.
-                start = {
-                    "tool": ADMISSION,
-                    "agent": root_of(record),
-                    "args": {},
-                    "masked": (),
-                    "outcome": "allow",
-                }
+                start: Record = {"tool": ADMISSION, "agent": root_of(record), "args": {}, "masked": ()}
                 self._judge({**record, **start}, Outcome.ALLOW)
         old = policy_outcome(record)
         if old is None:
@@ -112,7 +107,7 @@ class _Replayer:
         policy, tool, agent = self.policy, record["tool"], record["agent"]
         route, args = None, record["args"]
         if policy.tree.gates or "route" in record or tool.startswith("agent."):
-            route, args = routed(policy, tool, args, agent, root_of(record), record.get("route"))
+            route, args = routed(policy.tree, tool, args, agent, root_of(record), record.get("route"))
         for path in record.get("masked", ()):
             args = _blanked(args, path.split("."))
         caller = self._caller(record)
@@ -165,7 +160,7 @@ class _Replayer:
             lost = _lost(call, record, plan)
             if lost and (path := _decisive(explain(self.policy, call).steps, lost)):
                 return f"`{path}` {'was not recorded' if path in plan.facts else 'is masked'}"
-        for name, facts in worst_facts(plan).items() if outcome is not Outcome.DENY else ():
+        for name, facts in worst_facts(plan) if outcome is not Outcome.DENY else ():
             if self.policy.evaluate(call._replace(facts={**call.facts, name: facts})).outcome is not outcome:
                 return f"it depends on `{name}`, which the log does not hold"
         return None
@@ -192,8 +187,8 @@ def _decisive(steps: Iterable[Step], lost: list[str]) -> str | None:
                 read = read.removeprefix("used.")
                 for path in (path for path in lost if _overlap(path, read)):
                     return path
-        if step.holds is not False and (path := _decisive(step.steps, lost)):
-            return path
+        if step.holds is not False and (inner := _decisive(step.steps, lost)):
+            return inner
     return None
 
 

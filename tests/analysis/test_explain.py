@@ -101,3 +101,15 @@ def test_the_matrix_shows_what_tools_with_no_rule_get():
         "a": "allow",
         "*": "approval_required",
     }
+
+
+def test_a_sink_objects_only_to_the_arguments_and_private_tools_that_it_names():
+    sinks = "{send: [{args: [to]}, {keep_out: ['hr_*'], otherwise: deny}]}"
+    policy = parse_policy_set(
+        f"tools: {{send: {{mode: allow}}}}\nflow: {{untrusted: [read], sinks: {sinks}}}"
+    )
+    facts = [{"flow.untrusted": ["body"]}, {"flow.untrusted": ["to"]}, {"flow.private": ["hr_pay"]}]
+    found = [explained("send", policy=policy, facts=each) for each in facts]
+    assert [each.decision.outcome for each in found] == ["allow", "approval_required", "deny"]
+    assert [step.holds for step in found[1].steps if step.kind == "flow"] == [False, True]
+    assert str(matrix(policy).cells["send"]["default"]) == "allow*"

@@ -129,6 +129,8 @@ def test_a_shared_constraint_is_reported_for_each_tool_that_it_shuts_out():
     [
         ("tools: {scal: {mode: deny}}", "unknown-tool"),
         ("forbid: [{tools: ['delete_*']}]", "unknown-tool"),
+        ("flow: {untrusted: [pong, memory], sinks: {scale: {args: [env]}}}", "unknown-tool"),
+        ("flow: {untrusted: [ping], sinks: {scale: {args: [envs]}}}", "unknown-argument"),
         ("agents: {billing: {mode: allow}}", "unknown-agent"),
         ("tools: {scale: {mode: allow, redact: [args.notes]}}", "unknown-argument"),
         ("tools: {scale: {mode: allow, file_scope: {arg: path}}}", "unknown-argument"),

@@ -189,7 +189,8 @@ def test_any_traffic_gives_a_policy_that_loads_and_allows_it(calls):
 
 async def test_replay_counts_the_calls_that_would_change():
     log = await traffic(*(call("scale", replicas=n) for n in (1, 20, 30, 99)), policy=OPEN)
-    tiers = "[{mode: allow, constraints: [args.replicas < 9]}, {mode: approval_required, constraints: [args.replicas < 50]}]"
+    tiers = "[{mode: allow, constraints: [args.replicas < 9]},"
+    tiers += " {mode: approval_required, constraints: [args.replicas < 50]}]"
     assert changes(f"tools: {{scale: {tiers}}}", log) == [
         ("scale", "allow", "approval_required", 2),
         ("scale", "allow", "deny", 1),
@@ -206,6 +207,7 @@ async def test_replay_counts_the_calls_that_would_change():
         ("tools: {login: {mode: allow, constraints: [run.errors < 1]}}", "undecidable"),
         ("tools: {login: {mode: allow, constraints: [integrity.flagged == false]}}", "undecidable"),
         ("tools: {login: {mode: allow, trust: {}}}", "undecidable"),
+        (OPEN + "flow: {untrusted: [scale], sinks: {login: {args: [user]}}}", "undecidable"),
         (
             """tools: {login: {mode: allow, constraints: [count(args.password) > 1, 'args.user == "b"']}}""",
             "deny",

@@ -6,19 +6,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from hexgate.analysis.diff.names import Group, Unlisted
+from hexgate.analysis.routing import AGENT_TOOL, CARRIERS, CONTROL_TOOLS, gate_of, is_named
 from hexgate.policy.patterns import is_glob
-from hexgate.policy.tree import ADMISSION, AGENT_KEYS, SKILL_KEYS, Policy, is_reserved
+from hexgate.policy.tree import ADMISSION, AGENT_KEYS, Policy, is_reserved
 from hexgate.runtime import FREE
-
-CONTROL_TOOLS = ("transfer_to_agent", "set_model_response", "finish_task", "task_completed")
-AGENT_TOOL = AGENT_KEYS["tool"]
-# The tool through which ADK takes each gated step. An agent that is used as a tool goes by its own name.
-_CARRIERS = {
-    AGENT_KEYS["handoff"]: "transfer_to_agent",
-    SKILL_KEYS["instructions"]: "load_skill",
-    SKILL_KEYS["resource"]: "load_skill_resource",
-    SKILL_KEYS["script"]: "run_skill_script",
-}
 
 
 class Action(NamedTuple):
@@ -52,23 +43,15 @@ class Action(NamedTuple):
             return name, None if is_named(policy, name) else FREE
         if not self.carried:
             return name, None if gate in policy.gates else FREE
-        tool = name.removeprefix(gate) if gate == AGENT_TOOL else _CARRIERS[gate]
+        tool = name.removeprefix(gate) if gate == AGENT_TOOL else CARRIERS[gate]
         if gate in policy.gates:
             return tool, name
         return tool, FREE if gate == AGENT_KEYS["handoff"] else None
 
 
-def is_named(policy: Policy, key: str) -> bool:
-    return any(key in role.rules for role in policy.roles.values())
-
-
-def gate_of(key: str) -> str:
-    return key if key == ADMISSION else key[: key.index(":") + 1]
-
-
 def patterns_in(old: Policy, new: Policy) -> tuple[list[Group], frozenset[str]]:
     """The globs and the exact names by which either policy, or ADK, singles out a tool or key."""
-    ruled = {ADMISSION, *(f"{gate}*" for gate in (AGENT_TOOL, *_CARRIERS))}
+    ruled = {ADMISSION, *(f"{gate}*" for gate in (AGENT_TOOL, *CARRIERS))}
     ruled.update(*(role.rules for policy in (old, new) for role in policy.roles.values()))
     # Globs that stand in just the same places have the same effect.
     places: dict[str, tuple[object, ...]] = {name: (name,) for name in ruled}

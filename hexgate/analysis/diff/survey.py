@@ -11,15 +11,7 @@ from dataclasses import replace
 from itertools import count, product
 from typing import NamedTuple
 
-from hexgate.analysis.diff.actions import (
-    AGENT_TOOL,
-    CONTROL_TOOLS,
-    Action,
-    actions_on,
-    gate_of,
-    is_named,
-    patterns_in,
-)
+from hexgate.analysis.diff.actions import Action, actions_on, patterns_in
 from hexgate.analysis.diff.inputs import Vocabulary
 from hexgate.analysis.diff.names import Unlisted, unlisted_names
 from hexgate.analysis.diff.questions import NEW, OLD, Goal, Question, possible_terms
@@ -28,6 +20,7 @@ from hexgate.analysis.diff.search import Searcher, Shown
 from hexgate.analysis.diff.settings import masking_changes
 from hexgate.analysis.diff.sides import Caller, Reader, Side, Stranger, Test, outline, role_name, tests_in
 from hexgate.analysis.diff.terms import Terms, described, relaxed
+from hexgate.analysis.routing import AGENT_TOOL, CONTROL_TOOLS, gate_of, is_named
 from hexgate.policy import PolicySet
 from hexgate.policy import expressions as x
 from hexgate.policy.patterns import is_glob

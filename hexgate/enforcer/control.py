@@ -20,6 +20,7 @@ from hexgate.limits.bans import Kind
 from hexgate.runtime import HexgateContext, UsageError
 from hexgate.signing import SigningKey
 from hexgate.store import Store, Transaction, open_store, provenance
+from hexgate.store.integrity import forget_sessions
 from hexgate.store.requests import delete_expired
 
 StoreSetting = Store | str | os.PathLike[str] | None
@@ -136,6 +137,7 @@ class Control:
         deleted = self.audit.prune(before, public_keys=public_keys, progress=progress)
         now = time.time()
         self.store.write(partial(delete_expired, before=min(before.timestamp(), now)))
+        self.store.write(partial(forget_sessions, before=before.timestamp()))
         after: str | None = ""
         while after is not None:
             after = self.store.write(

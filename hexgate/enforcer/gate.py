@@ -88,7 +88,7 @@ class Gate:
         self._exporter = None if export is None else Exporter(export)
         self._store = _opened(options.get("store"), self._exporter)
         self.control = Control(store=self._store, signing_key=options.get("signing_key"))
-        self._monitor = Monitor(self.control, topology or Topology(agent), self.shadow, options)
+        self.monitor = Monitor(self.control, topology or Topology(agent), self.shadow, options)
         logger.debug("Decisions for %s are signed by %s.", agent, self.control.audit.public_key)
         if self.shadow:
             logger.warning(
@@ -104,7 +104,7 @@ class Gate:
             logger.error("The signing key changed and cannot be read, so the old one stays in use: %s", error)
         policy = self.source.policy
         run = Run(run_id, app, self.agent, caller, policy, self._guards.enabled(policy))
-        run.witnesses.append(IntegrityWitness(self._monitor, run))
+        run.witnesses.append(IntegrityWitness(self.monitor, run))
         if witness := await flow_witness(run, self.control):
             run.witnesses.append(witness)
         return run
@@ -226,7 +226,7 @@ class Gate:
         await self._try_to(f"record a {kind}", lambda tx: writer.append(tx, kind, record))
 
     async def close(self) -> None:
-        if (baselines := self._monitor.baselines).has_unsaved:
+        if (baselines := self.monitor.baselines).has_unsaved:
             await self._try_to("store the baselines", partial(baselines.save, now=time.time()))
         await self.seal()
         self.source.close()
@@ -251,7 +251,7 @@ class Gate:
             objection = f"the run was stopped, as {run.stopped}" if run.stopped else "its run has ended"
         call = Call(attempt.tool, translation.judged, run.caller, attempt.agent, translation.route)
         plan = run.policy.plan(run.caller.user_roles, call.tool, call.route)
-        if plan.possible and not objection and not attempt.settled and (plan.bars or run.witnesses):
+        if (plan.possible or self.shadow) and not objection and not attempt.settled:
             call = await self._gather(run, call, plan)
         masker = Masker(plan.redact)
         commit = Commit(

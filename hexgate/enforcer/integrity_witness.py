@@ -92,6 +92,8 @@ class IntegrityWitness(Witness):
             await self._report(findings, source, seen.agent, seen.tool, seen.record)
 
     async def gather(self, call: Call, plan: Plan) -> Mapping[str, Any] | None:
+        if not plan.ruled:
+            return None
         text = small_text(call.args)
         findings = await scan_large(call.args, scan_commands) if text is None else scan_commands(text)
         if self._read_secrets and conduct.sends_out(call.tool, call.args):
@@ -167,6 +169,7 @@ class IntegrityWitness(Witness):
         result = self._evaluate(state, counts, tools, time.time())
         scores = {name: score.value for name, score in result.scores.items()}
         scores.update(score=result.score, drift=state.drift)
+        facts["alerts"] = result.alerts
         return facts | {name: value for name, value in scores.items() if value is not None}
 
     def _evaluate(self, state: Session, counts: Counts, tools: Counts, now: float) -> Assessment:
@@ -180,7 +183,7 @@ class IntegrityWitness(Witness):
             state.baseline_age = max(0, int(now - baseline.updated))
             if tools:
                 # A long, ordinary past must not thin out one strange run, nor an ordinary run wipe it away.
-                state.drift = max(state.drift or 0.0, baseline.drift(tools))
+                state.drift = max(state.drift or 0.0, baseline.drift(tools), baseline.drift(state.tools))
         state.agent, state.topology, state.chain_intact = (
             self._run.agent,
             monitor.topology,
@@ -240,6 +243,8 @@ class IntegrityWitness(Witness):
                     state.add_finding(finding)
             outcomes.append((self._evaluate(state, counts, tools, now), _lessons(state, self._roles, tools)))
 
+        if owed := monitor.owed.get(self._id):
+            self._write_findings(owed, tx)
         self._survey(tx, now)
         state, body = sessions.update(tx, self._id, change, now, self._body)
         self._keep(state, body)
@@ -254,7 +259,7 @@ class IntegrityWitness(Witness):
             "alerts": result.alerts,
             "score": result.score,
             "confidence": result.confidence,
-            "scores": result.scores,
+            "scores": {name: vars(score) for name, score in result.scores.items()},
         }
         self._append(tx, "attestation", fields)
 
@@ -295,14 +300,14 @@ def _unknown_to(known: Sequence[dict[str, Any]], findings: list[dict[str, Any]])
         return tuple(finding[name] for name in ("source", "tool", "kind", "severity", "start", "end"))
 
     repeats = {identity(each) for each in known if each["source"] in _REPEATED}
-    return [each for each in findings if identity(each) not in repeats]
+    return [each for each in findings if identity(each) not in repeats and each not in known]
 
 
 @lru_cache(maxsize=4096)
 def _reads_scores(paths: frozenset[str]) -> bool | None:
     """None if the plan reads no `integrity.*` at all."""
     names = [path.partition(".")[2] for path in paths if path.startswith(f"{INTEGRITY}.")]
-    return any(name in INTEGRITY_SCORES for name in names) if names else None
+    return any(name in (*INTEGRITY_SCORES, "alerts") for name in names) if names else None
 
 
 @lru_cache(maxsize=1024)

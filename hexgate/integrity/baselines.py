@@ -88,6 +88,11 @@ class Baselines:
         if due and self._lessons:
             self.save(tx, now)
 
+    def forget(self) -> None:
+        """Drop what this process holds, as the stored baselines have been reset."""
+        with self._lock:
+            self._cached, self._lessons = {}, {}
+
     def save(self, tx: Transaction, now: float) -> None:
         with self._lock:
             lessons, self._lessons, self._saved = self._lessons, {}, now

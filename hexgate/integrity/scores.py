@@ -26,7 +26,7 @@ _LOW_GOVERNANCE = 0.5
 _LOW_MEMORY = 0.8
 
 
-@dataclass(slots=True)
+@dataclass
 class Score:
     value: float | None
     evidence: dict[str, Any]

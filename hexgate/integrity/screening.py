@@ -23,10 +23,13 @@ _MAX_DESCRIPTIONS = 4096
 
 
 class Screen:
+    """`clean_descriptions` need not be shown to it again."""
+
     def __init__(self, detectors: Iterable[Detector] | None) -> None:
         self._detectors = tuple(detectors) if isinstance(detectors, Iterable) else ()
         if not isinstance(detectors, Iterable | None) or not all(map(callable, self._detectors)):
             raise UsageError("detectors must be a list of functions, each from text to findings")
+        self.clean_descriptions: set[str] = set()
         self._described: dict[str, list[Finding]] = {}
 
     async def value(self, value: object, scanner: Scanner) -> list[Finding]:
@@ -48,6 +51,9 @@ class Screen:
             findings = _scan_description(text) + await run_detectors(self._detectors, text)
             if len(self._described) >= _MAX_DESCRIPTIONS:
                 self._described.clear()
+                self.clean_descriptions.clear()
+            if not findings:
+                self.clean_descriptions.add(text)
             # A detector that failed gets another try.
             if all(finding.kind != UNSCANNED for finding in findings):
                 self._described[text] = findings

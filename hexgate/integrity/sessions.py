@@ -44,7 +44,7 @@ class Sighting:
     time: float
 
 
-@dataclass(slots=True)
+@dataclass
 class Session:
     """`found` counts findings by "severity source kind", and `findings` has the latest of them.
 
@@ -79,7 +79,7 @@ class Session:
 
     @property
     def flagged(self) -> bool:
-        return self.severity >= _FLAGGING
+        return bool(self.found) and self.severity >= _FLAGGING
 
     def kinds_found(self) -> Iterable[tuple[Severity, str, str, int]]:
         """Each severity, source and kind that was found, with how many times."""
@@ -137,7 +137,7 @@ def update(
         revision = state.revision + 1
         change(state)
         state.revision, state.updated = revision, now
-        written = stored.dumps(state)
+        written = stored.dumps(vars(state))
         if rows.put_session(tx, key, revision, now, state.flagged, written):
             return state, written
         tried, body = body, rows.session(tx, key)

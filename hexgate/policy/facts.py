@@ -27,6 +27,7 @@ FACTS: dict[str, dict[str, Any]] = {
     | dict.fromkeys(_RUN_COUNTS, 0),
     **dict.fromkeys(USAGE_ROOTS, _USAGE),
     # With no session there are no findings, and nothing to score: no test of NaN is true or false.
-    INTEGRITY: {"flagged": False, "severity": 0, "findings": 0, "kinds": (), "sources": (), "unseen": 0}
+    INTEGRITY: {"flagged": False, "severity": 0, "findings": 0, "unseen": 0}
+    | dict.fromkeys(("kinds", "sources", "alerts"), ())
     | dict.fromkeys(INTEGRITY_SCORES, math.nan),
 }

@@ -1,5 +1,6 @@
 """Rows of sessions' integrity state, of baselines and of topologies. Keys are digests, so any text may be an id."""
 
+from functools import lru_cache
 from hashlib import blake2b
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ class SessionKey(NamedTuple):
     app: str
 
 
+@lru_cache(maxsize=1024)
 def digest(text: str) -> str:
     return blake2b(text.encode(errors="surrogatepass"), digest_size=16).hexdigest()
 

@@ -10,15 +10,10 @@ from google.adk.tools import load_memory
 
 from hexgate.enforcer import chain_health
 from hexgate.testing import call, say, tool_results
-from tests.integrity.billing import POISON, POLICY, Billing, thought
+from tests.integrity.billing import POISON, POLICY, Billing, learn, thought
 from tests.support.agents import caller, records, runner_for, scripted, turn
 
 pytestmark = pytest.mark.usefixtures("each_store")
-
-
-async def learn(runner, *roles):
-    for number in range(5):
-        await turn(runner, caller(*roles, session=f"usual{number}"), "read read read pay")
 
 
 async def test_findings_baselines_and_attestations_outlive_the_runner(cli):

@@ -86,6 +86,8 @@ async def hear_descriptions(supervisor: Supervisor, agent: str, tools: Iterable[
     for tool in tools:
         if flow and isinstance(tool, AgentTool):
             flow.delegates.add((agent, tool.name))
+        if tool.description in supervisor.gate.monitor.screen.clean_descriptions:
+            continue
         if tool.description and (described := (tool.name, tool.description)) not in supervisor.described:
             supervisor.described.add(described)
             await supervisor.observe(Seen(Source.DESCRIPTION, tool.description, agent, tool.name))

@@ -109,7 +109,10 @@ class HexgateRunner(Runner):
 
     def reset_baselines(self, *, by: str = "application") -> int:
         """Forget which tools this agent usually calls, as after a change to its job. Gives how many there were."""
-        return reset_baselines(self.control, app=self.app_name, agent=self._entry.gate.agent, by=by)
+        gate = self._entry.gate
+        count = reset_baselines(self.control, app=self.app_name, agent=gate.agent, by=by)
+        gate.monitor.baselines.forget()
+        return count
 
     def run_async(
         self,

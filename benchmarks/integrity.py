@@ -1,0 +1,129 @@
+"""What integrity evaluation costs: for each call as a session grows, and for a whole turn.
+
+python benchmarks/integrity.py
+"""
+
+import asyncio
+import logging
+import os
+import statistics
+import tempfile
+import time
+
+from google.adk.agents import LlmAgent
+from google.adk.runners import Runner
+from google.adk.sessions import InMemorySessionService
+from google.genai import types
+
+from hexgate import HexgateContext, parse_policy_set
+from hexgate.adapters.google import HexgateRunner
+from hexgate.enforcer.attempts import Attempt, Translation
+from hexgate.enforcer.gate import Gate
+from hexgate.enforcer.integrity_witness import IntegrityWitness
+from hexgate.enforcer.witness import Seen, Source
+from hexgate.testing import ScriptedModel, call
+
+POLICIES = {
+    "no integrity fact": "tools: {look_up: {mode: allow}}",
+    "integrity.flagged": "tools: {look_up: {mode: allow, constraints: [integrity.flagged == false]}}",
+    "integrity.score": "tools: {look_up: {mode: allow, constraints: [integrity.score >= 0.5]}}",
+}
+MARKS = (10, 100, 1000, 10_000)
+WINDOW = 9
+TURNS = 400
+TRIES = 2
+
+
+def look_up(order: str) -> dict:
+    """Look up an order."""
+    return {"order": order, "status": "shipped", "note": "Left with a neighbour at number 12."}
+
+
+async def one_call(gate, run):
+    """The gate's whole part in a call. ADK is left out, as its own cost grows with the conversation."""
+    attempt = Attempt("look_up", "shop", {"order": "A17"}, lambda args: Translation(args, args))
+    ticket = await gate.admit(run, attempt)
+    assert ticket.runs, ticket.decision
+    result, made = look_up("A17"), ticket.decision.call
+    await gate.observe(run, Seen(Source.RESULT, result, "shop", "look_up", made, ticket.record))
+    await gate.finish(run, ticket, result)
+
+
+async def session_costs(gate, name, calls_per_run):
+    """The CPU time of each call of one session, with its share of the run's start and end."""
+    caller, costs = HexgateContext(user_id="ana", session_id=name), []
+    while len(costs) < MARKS[-1] + WINDOW:
+        started = time.thread_time()
+        run = await gate.begin(f"run{len(costs)}", "shop", caller)
+        await gate.observe(run, Seen(Source.USER, "Where is my order?"))
+        for left in reversed(range(min(calls_per_run, MARKS[-1] + WINDOW))):
+            await one_call(gate, run)
+            if not left:
+                await gate.end(run)
+            costs.append(-started + (started := time.thread_time()))
+    return [statistics.median(costs[mark - WINDOW : mark + WINDOW]) for mark in MARKS]
+
+
+async def growth():
+    print("µs a call, at call".ljust(44), *(f"{mark:>7}" for mark in MARKS))
+    for name, text in POLICIES.items():
+        for shape, calls_per_run in (("one run", MARKS[-1] + WINDOW), ("a run for each call", 1)):
+            gate = Gate("shop", policy=parse_policy_set(text))
+            tries = [await session_costs(gate, f"{name} {shape} {n}", calls_per_run) for n in range(TRIES)]
+            print(f"{name}, {shape}".ljust(44), *(f"{min(at) * 1e6:7.0f}" for at in zip(*tries, strict=True)))
+
+
+def without_integrity(runner):
+    """Integrity cannot be turned off, so this takes its witness out of each run."""
+    gate = runner._entry.gate
+    begin = gate.begin
+
+    async def begin_without(*arguments):
+        run = await begin(*arguments)
+        run.witnesses[:] = [each for each in run.witnesses if not isinstance(each, IntegrityWitness)]
+        return run
+
+    gate.begin = begin_without
+    return runner
+
+
+async def turns(calls):
+    def build(kind, **options):
+        model = ScriptedModel([[call("look_up", order=f"A{n}") for n in range(calls)]], keep=1)
+        agent = LlmAgent(name="shop", model=model, tools=[look_up])
+        sessions = InMemorySessionService()
+        return kind(
+            app_name="shop", agent=agent, session_service=sessions, auto_create_session=True, **options
+        )
+
+    policy = parse_policy_set(POLICIES["no integrity fact"])
+    runners = [build(Runner), without_integrity(build(HexgateRunner, policy=policy))]
+    runners.append(build(HexgateRunner, policy=policy))
+    message = types.Content(role="user", parts=[types.Part(text="Where is my order?")])
+    costs = [[], [], []]
+    for number in range(TURNS):
+        for runner, spent in zip(runners, costs, strict=True):
+            started = time.process_time()
+            async for _ in runner.run_async(
+                user_id="ana", session_id=f"{calls}-{number}", new_message=message
+            ):
+                pass
+            spent.append(time.process_time() - started)
+    bare, without, whole = map(statistics.median, costs)
+    print(
+        f"A turn of {calls}: bare ADK {bare * 1e3:.2f} ms, Hexgate {whole / bare - 1:+.1%}, "
+        f"of which integrity {(whole - without) * 1e6:.0f} µs ({(whole - without) / bare:+.1%})"
+    )
+
+
+async def main():
+    await turns(1)
+    await turns(10)
+    await growth()
+
+
+if __name__ == "__main__":
+    logging.disable(logging.WARNING)
+    with tempfile.TemporaryDirectory() as home:
+        os.environ["HEXGATE_HOME"] = home
+        asyncio.run(main())

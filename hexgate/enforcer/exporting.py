@@ -50,15 +50,17 @@ class Exporter:
                     logger.error("The exporter could not start: %s", error)
 
     def drain(self) -> None:
-        """Wait a few seconds at most for the records that are still to go."""
+        """Wait a few seconds at most for the records that are still to go, and let the thread end."""
         with self._changed:
+            self._closing = True
+            self._changed.notify_all()
             if not self._changed.wait_for(lambda: not self._waiting, DRAIN_SECONDS):
                 logger.error("The exporter has not taken its last %d records.", len(self._waiting))
 
     def _start_afresh(self) -> None:
         self._changed = threading.Condition()
         self._waiting: deque[str] = deque()
-        self._running = self._failing = False
+        self._running = self._failing = self._closing = False
         self._dropped = 0
 
     def _work(self) -> None:
@@ -78,7 +80,8 @@ class Exporter:
                 self._dropped = 0
             # An async function may hold clients that are bound to this thread's loop, so that loop is kept.
             idle = None if inspect.iscoroutinefunction(self._function) else _IDLE_SECONDS
-            self._running = bool(self._changed.wait_for(lambda: self._waiting, idle))
+            self._changed.wait_for(lambda: self._waiting or self._closing, idle)
+            self._running = bool(self._waiting)
             return self._waiting[0] if self._running else None
 
     def _export(self, line: str, loop: asyncio.Runner) -> None:

@@ -64,7 +64,7 @@ class IntegrityWitness(Witness):
         self._body: str | None = None
         self._baseline: Baseline | None = None
         self._found: list[dict[str, Any]] = []
-        self._restores = 0
+        self._began = time.time()
         self._reasoning: dict[str | None, conduct.Reasoning] = {}
         self._read_secrets = False
 
@@ -131,7 +131,9 @@ class IntegrityWitness(Witness):
 
     def _load(self, tx: Transaction) -> None:
         body = rows.session(tx, self._id.key) or ""
-        self._keep(sessions.opened(self._id, body), body)
+        state = sessions.opened(self._id, body)
+        state.undo_clearing(self._began)
+        self._keep(state, body)
         self._survey(tx, time.time())
 
     def _survey(self, tx: Transaction, now: float) -> None:
@@ -175,6 +177,7 @@ class IntegrityWitness(Witness):
     def _evaluate(self, state: Session, counts: Counts, tools: Counts, now: float) -> Assessment:
         """Bring `state` up to date with what this run has counted, and score it."""
         monitor, baseline = self._monitor, self._baseline
+        state.undo_clearing(self._began)
         if "runs" in counts:
             state.start_run()
         add_counts(state.counts, counts)
@@ -213,12 +216,12 @@ class IntegrityWitness(Witness):
             raise
         self._keep(state, body)
         self._found = (self._found + new)[-sessions.MAX_FINDINGS :]
-        self._restores = state.counts.get("restores", 0)
 
     def _write_findings(self, findings: list[dict[str, Any]], tx: Transaction) -> tuple[Session, str]:
         added: list[dict[str, Any]] = []
 
         def change(state: Session) -> None:
+            state.undo_clearing(self._began)
             added[:] = _unknown_to(state.findings, findings)
             for finding in added:
                 state.add_finding(finding)
@@ -237,10 +240,6 @@ class IntegrityWitness(Witness):
         outcomes: list[tuple[Assessment, dict[str, Baseline]]] = []
 
         def change(state: Session) -> None:
-            if self._found and state.counts.get("restores", 0) != self._restores:
-                # The session was restored under this run, which has gone on writing to it.
-                for finding in self._found:
-                    state.add_finding(finding)
             outcomes.append((self._evaluate(state, counts, tools, now), _lessons(state, self._roles, tools)))
 
         if owed := monitor.owed.get(self._id):
@@ -248,7 +247,6 @@ class IntegrityWitness(Witness):
         self._survey(tx, now)
         state, body = sessions.update(tx, self._id, change, now, self._body)
         self._keep(state, body)
-        self._restores = state.counts.get("restores", 0)
         result, lessons = outcomes[-1]
         monitor.baselines.teach(tx, self._id.app, lessons, now)
         monitor.publish_topology(tx, now)

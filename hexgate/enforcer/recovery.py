@@ -54,11 +54,12 @@ def restore_checkpoint(control: Control, checkpoint: Checkpoint, by: str) -> Non
 
     def change(state: Session) -> None:
         cleared["findings_cleared"] = max(0, sum(state.found.values()) - sum(checkpoint.state.found.values()))
-        restores = state.counts.get("restores", 0) + 1
+        restores, gravest = state.counts.get("restores", 0) + 1, state.gravest() or state.cleared
         for field in fields(Session):
             if field.name != "taught":
                 setattr(state, field.name, getattr(checkpoint.state, field.name))
         state.counts = state.counts | {"restores": restores}
+        state.restored, state.cleared = time.time(), gravest
 
     def work(tx: Transaction) -> None:
         sessions.update(tx, checkpoint.session, change, time.time())

@@ -20,6 +20,7 @@ WEIGHTS = {"adversarial": 0.35, "behavioural": 0.2, "governance": 0.3, "recovery
 FALL_ALERT = 0.15
 
 _LEFT_AFTER = {Severity.LOW: 0.9, Severity.MEDIUM: 0.7, Severity.HIGH: 0.4, Severity.CRITICAL: 0.1}
+_MIN_RUNS = 4
 _DAY = 86_400
 _BY_AGE = ((_DAY, 1.0), (3 * _DAY, 0.85), (7 * _DAY, 0.7), (math.inf, 0.5))
 _LOW_GOVERNANCE = 0.5
@@ -165,7 +166,7 @@ def _affected(state: Session) -> Collection[str]:
 
 def _fall(history: Sequence[float]) -> float | None:
     """How far the later half of the runs is below the earlier half."""
-    half = len(history) // 2
+    half = len(history) // 2 if len(history) >= _MIN_RUNS else 0
     return round(max(0.0, (sum(history[:half]) - sum(history[-half:])) / half), 4) if half else None
 
 

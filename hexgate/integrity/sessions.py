@@ -15,6 +15,7 @@ MAX_NAMES = 256
 MAX_FINDINGS = 50
 MAX_HISTORY = 9
 OTHER = "(other)"
+_MAX_CLEARED = 5
 _FLAGGING = Severity.MEDIUM.rank
 
 
@@ -49,7 +50,8 @@ class Session:
     """`found` counts findings by "severity source kind", and `findings` has the latest of them.
 
     `taught` holds the calls that each set of roles' baseline has learnt from this session. `history` has the
-    level of earlier runs, and `level` that of the latest.
+    level of earlier runs, and `level` that of the latest. `cleared` has the gravest findings as they stood
+    when the session was last restored, at the time `restored`.
     """
 
     app: str
@@ -69,6 +71,8 @@ class Session:
     chain_intact: bool | None = None
     level: float | None = None
     history: list[float] = field(default_factory=list)
+    restored: float = 0.0
+    cleared: list[dict[str, Any]] = field(default_factory=list)
     v: int = stored.VERSION
 
     @property
@@ -96,11 +100,25 @@ class Session:
         self.findings.append(dict(finding))
         if len(self.findings) > MAX_FINDINGS:
             # A flood of slight findings must not push out the one that flagged the session.
-            self.findings.remove(min(self.findings, key=lambda each: Severity(each["severity"]).rank))
+            self.findings.remove(min(self.findings, key=_rank))
+
+    def gravest(self) -> list[dict[str, Any]]:
+        return sorted(self.findings, key=_rank)[-_MAX_CLEARED:]
+
+    def undo_clearing(self, run_began: float) -> None:
+        """A run that began before a restore still holds the old conversation, and goes on writing to the new."""
+        if self.cleared and run_began < self.restored:
+            for finding in self.cleared:
+                if finding not in self.findings:
+                    self.add_finding(finding)
 
     def start_run(self) -> None:
         if self.level is not None:
             self.history = [*self.history[1 - MAX_HISTORY :], self.level]
+
+
+def _rank(finding: Mapping[str, Any]) -> int:
+    return Severity(finding["severity"]).rank
 
 
 def add_counts(total: dict[str, int], more: Mapping[str, int]) -> None:

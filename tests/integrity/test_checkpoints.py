@@ -80,6 +80,19 @@ async def test_a_poisoned_run_that_outlasts_a_restore_flags_the_session_again():
     assert runner.report(caller()).flagged
 
 
+async def test_a_run_that_began_before_a_restore_is_still_held_to_the_old_findings():
+    billing = Billing(POISON)
+    runner = billing.runner()
+    saved = await runner.checkpoint(caller())
+    await turn(runner, text="read")
+
+    async for event in runner.run_async(new_message=message("archive pay"), hexgate_context=caller()):
+        if [response.name for response in event.get_function_responses()] == ["archive"]:
+            await runner.restore(saved, caller())
+
+    assert billing.paid == []
+
+
 async def test_a_protected_app_can_be_restored_on_a_stock_runner():
     billing = Billing(POISON)
     app = protect(App(name="app", root_agent=billing.agent()), policy=parse_policy_set(POLICY))

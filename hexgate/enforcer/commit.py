@@ -11,9 +11,10 @@ from hexgate.audit.masking import Masker
 from hexgate.audit.writer import Writer
 from hexgate.enforcer.attempts import Attempt, Kind
 from hexgate.enforcer.holding import DECLINED, Holding
-from hexgate.enforcer.metering import Spending, gather_counts, save_counts
+from hexgate.enforcer.metering import gather_counts, save_counts, tally, with_retry_time
 from hexgate.enforcer.run import Run
 from hexgate.limits import Ban, bans
+from hexgate.limits.budgets import Tally
 from hexgate.policy import Plan
 from hexgate.policy.compiler import field_of
 from hexgate.policy.facts import LIMITS
@@ -64,7 +65,7 @@ class Commit:
             else:
                 # A step on the way back to a held call paid when it first ran.
                 if self.plan.limits and not attempt.retraced:
-                    spending = Spending(tx, run, self.call, self.plan.limits, now)
+                    spending = tally(tx, run, self.call, self.plan.limits, now)
                 decision = self._judge(tx, spending, now)
             if self.asking:
                 if self.answer is None:
@@ -75,7 +76,7 @@ class Commit:
             # A grant is good for one call, in shadow mode too.
             self.runs = allowed or (self.shadow and not ban and not attempt.grant)
             if spending and allowed:
-                spending.spend(decision)
+                spending.spend(decision.ruling.limits, self.call.args)
             self._count(decision, ban)
             if run.policy.facts or run.part:
                 save_counts(tx, run)
@@ -89,15 +90,17 @@ class Commit:
         agents = (self.run.agent, attempt.agent, *attempt.within)
         return bans.stopping(tx, now, self.run.caller.user_id, agents, attempt.tool)
 
-    def _judge(self, tx: Transaction, spending: Spending | None, now: float) -> Decision:
+    def _judge(self, tx: Transaction, spending: Tally | None, now: float) -> Decision:
         call, run, attempt = self.call, self.run, self.attempt
         if spending or run.policy.facts or run.part:
-            call = Call(*call[:-1], self._facts(tx, spending, now))
+            call = Call(
+                call.tool, call.args, call.caller, call.agent, call.route, self._facts(tx, spending, now)
+            )
         decision = run.policy.evaluate(call)
         outcome = decision.ruling.outcome
         if outcome is DENY:
             if spending and decision.ruling.spent:
-                return spending.with_retry_time(decision, run.policy.evaluate)
+                return with_retry_time(decision, spending, run.policy.evaluate)
             return decision
         if attempt.grant:
             return self._through_store(tx, decision, now)
@@ -111,8 +114,8 @@ class Commit:
             return self._through_handler(tx, decision, now)
         return decision if attempt.kind is Kind.OFFER else self._through_store(tx, decision, now)
 
-    def _facts(self, tx: Transaction, spending: Spending | None, now: float) -> dict[str, Any]:
-        run, facts = self.run, {**self.call.facts}
+    def _facts(self, tx: Transaction, spending: Tally | None, now: float) -> dict[str, Any]:
+        run, facts = self.run, {**self.call.facts} if self.call.facts else {}
         if spending:
             facts[LIMITS] = spending.used
         if run.policy.facts or run.part:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import asdict
 from decimal import Decimal
 from functools import lru_cache
@@ -18,7 +18,7 @@ from typing import Any
 from hexgate.approvals.binding import digest
 from hexgate.enforcer.run import Part, Run
 from hexgate.limits import budgets, usage
-from hexgate.limits.budgets import Bucket, Meter, Tally
+from hexgate.limits.budgets import Bucket, Tally
 from hexgate.policy.facts import LIMITS, USAGE_ROOTS, USAGE_WINDOWS
 from hexgate.policy.judges import EXACT, amount_of
 from hexgate.runtime import Call, Decision
@@ -29,60 +29,42 @@ _AGENT_USAGE, _USER_USAGE = USAGE_ROOTS
 _ZERO = Decimal(0)
 
 
-class Spending:
-    """The limits of one call, read and spent in one transaction. `used` is how much of each is in use."""
-
-    __slots__ = ("_meters", "_tally", "used")
-
-    def __init__(self, tx: Transaction, run: Run, call: Call, limits: tuple[Limit, ...], now: float) -> None:
-        caller = run.caller
-        self._meters, buckets = _meters(
-            limits, caller.user_id, run.app, caller.session_id or "", run.id, call.agent or run.agent
-        )
-        self._tally = tally = Tally(tx, buckets, now)
-        self.used = {limit: tally.used[meter] for limit, meter in self._meters.items()}
-
-    def spend(self, decision: Decision) -> None:
-        ruling, call = decision
-        self._tally.add({self._meters[limit]: amount_of(limit, call.args) for limit in ruling.limits})
-
-    def with_retry_time(self, decision: Decision, evaluate: Callable[[Call], Decision]) -> Decision:
-        """The refusal by whichever of the call's limits stays full for longest, saying how long that is."""
-        call, used = decision.call, dict(self.used)
-        waits: dict[Limit, tuple[float, Decision]] = {}
-        while (limit := decision.ruling.spent) and limit not in waits:
-            seconds = self._tally.seconds_until_room(
-                self._meters[limit], amount_of(limit, call.args) or _ZERO
-            )
-            waits[limit] = (math.inf if seconds is None else seconds, decision)
-            used[limit] = _ZERO
-            decision = evaluate(call._replace(facts={**call.facts, LIMITS: used}))
-        limit = max(waits, key=lambda each: waits[each][0])
-        seconds, decision = waits[limit]
-        if seconds < math.inf:
-            advice = f"Try again in {_spoken(seconds)}, and tell the user so."
-        elif (amount_of(limit, call.args) or _ZERO) > limit.max:
-            advice = "Waiting will not help, as this one call is over the whole limit. Tell the user."
-        else:
-            advice = (
-                f"Waiting will not help, as this budget does not refill for this {limit.per}. Tell the user."
-            )
-        left = max(_ZERO, EXACT.subtract(limit.max, self.used[limit]))
-        return Decision(decision.ruling, call).amended(
-            reason=f"{decision.reason}, of which {left:f} is left", advice=advice
-        )
+def tally(tx: Transaction, run: Run, call: Call, limits: tuple[Limit, ...], now: float) -> Tally:
+    """Lock and read the limits of one call."""
+    caller = run.caller
+    return Tally(
+        tx, _buckets(limits, caller.user_id, run.app, caller.session_id, run.id, call.agent or run.agent), now
+    )
 
 
 @lru_cache(maxsize=4096)
-def _meters(
-    limits: tuple[Limit, ...], user: str, app: str, session: str, run: str, agent: str
-) -> tuple[Mapping[Limit, Meter], tuple[Bucket, ...]]:
-    subjects = {"run": (user, run), "session": (user, app, session), "user": (user,), "agent": (agent,)}
-    meters = {}
-    for limit in limits:
-        metric = "args." + ".".join(limit.argument) if limit.argument else "calls"
-        meters[limit] = Meter(limit.rule, metric, limit.per, subjects[limit.per], limit.window, limit.max)
-    return meters, budgets.buckets(meters.values())
+def _buckets(
+    limits: tuple[Limit, ...], user: str, app: str, session: str | None, run: str, agent: str
+) -> list[Bucket]:
+    subjects = {"run": (user, run), "session": (user, app, session or ""), "user": (user,), "agent": (agent,)}
+    return budgets.buckets(limits, subjects)
+
+
+def with_retry_time(decision: Decision, tally: Tally, evaluate: Callable[[Call], Decision]) -> Decision:
+    """The refusal by whichever of the call's limits stays full for longest, saying how long that is."""
+    call, used = decision.call, dict(tally.used)
+    waits: dict[Limit, tuple[float, Decision]] = {}
+    while (limit := decision.ruling.spent) and limit not in waits:
+        seconds = tally.seconds_until_room(limit, amount_of(limit, call.args) or _ZERO)
+        waits[limit] = (math.inf if seconds is None else seconds, decision)
+        used[limit] = _ZERO
+        decision = evaluate(call._replace(facts={**call.facts, LIMITS: used}))
+    limit = max(waits, key=lambda each: waits[each][0])
+    seconds, decision = waits[limit]
+    if seconds < math.inf:
+        advice = f"Try again in {_spoken(seconds)}, and tell the user so."
+    elif (amount_of(limit, call.args) or _ZERO) > limit.max:
+        advice = "Waiting will not help, as this one call is over the whole limit. Tell the user."
+    else:
+        advice = f"Waiting will not help, as this budget does not refill for this {limit.per}. Tell the user."
+    left = max(_ZERO, EXACT.subtract(limit.max, tally.used[limit]))
+    reason = f"{decision.reason}, of which {left:f} is left"
+    return Decision(decision.ruling, call).amended(reason=reason, advice=advice)
 
 
 def _spoken(seconds: float) -> str:

@@ -1,31 +1,37 @@
-"""Exact sums over rolling windows, at a cost that does not depend on how much is in the window."""
+"""Exact sums over rolling windows, at a cost that does not depend on how much is in the window.
+
+A bucket holds one rule's spending for one subject. Each of its entries has the running total of every metric,
+so all its limits cost one read and one write, and editing a limit's `window` or `max` keeps what was spent.
+"""
 
 from __future__ import annotations
 
 import hashlib
 import json
 from bisect import bisect_left
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from hexgate.policy.judges import EXACT
+from orjson import dumps, loads
+
+from hexgate.policy.judges import EXACT, amount_of
+from hexgate.runtime.decision import Limit
 from hexgate.store import Transaction, spending
 
-_ZERO = Decimal(0)
 MICROS = 1_000_000
+_ZERO = Decimal(0)
 _PAGE = 500
 _KEEP = {"run": 30 * 86_400}
-_DESCRIBE_EVERY = 60 * MICROS
+# Beside its totals, an entry has the mark of the description that the store was last given.
+_MARK = ""
+_add, _subtract = EXACT.add, EXACT.subtract
 
 
 class Meter(NamedTuple):
-    """One count: of `metric` under `rule`, for the `subject` that `per` picks out, over `window` seconds.
-
-    Meters that differ only in `window` or `max` share their entries, so editing a limit keeps what was spent.
-    """
+    """One count: of `metric` under `rule`, for the `subject` that `per` picks out, over `window` seconds."""
 
     rule: str
     metric: str
@@ -43,72 +49,97 @@ class Budget:
     used: Decimal
 
 
-@lru_cache(maxsize=4096)
-def bucket_of(rule: str, metric: str, per: str, subject: tuple[str, ...]) -> str:
-    return hashlib.blake2b(ascii((rule, metric, per, subject)).encode(), digest_size=10).hexdigest()
-
-
 class Bucket(NamedTuple):
-    """The meters that share one list of entries."""
+    """`limits` has each limit with its metric. Entries matter for `keep` seconds, or with None for ever."""
 
     name: str
-    meters: tuple[Meter, ...]
+    limits: tuple[tuple[Limit, str], ...]
+    keep: int | None
+    description: str
+    mark: str
 
 
-def buckets(meters: Iterable[Meter]) -> tuple[Bucket, ...]:
-    """`meters` by bucket, in the order that every transaction locks them in."""
-    found: dict[str, tuple[Meter, ...]] = {}
-    for meter in meters:
-        name = bucket_of(*meter[:4])
-        found[name] = (*found.get(name, ()), meter)
-    return tuple(map(Bucket._make, sorted(found.items())))
+@lru_cache(maxsize=4096)
+def bucket_of(rule: str, per: str, subject: tuple[str, ...]) -> str:
+    return hashlib.blake2b(ascii((rule, per, subject)).encode(), digest_size=10).hexdigest()
+
+
+def buckets(limits: Iterable[Limit], subjects: Mapping[str, tuple[str, ...]]) -> list[Bucket]:
+    """`limits` by bucket, in the order that every transaction locks them in. `subjects` is keyed by `per`."""
+    found: dict[tuple[str, str], tuple[Limit, ...]] = {}
+    for limit in limits:
+        found[limit.rule, limit.per] = (*found.get((limit.rule, limit.per), ()), limit)
+    return sorted(_bucket(alike, subjects[per]) for (_, per), alike in found.items())
+
+
+@lru_cache(maxsize=4096)
+def _bucket(limits: tuple[Limit, ...], subject: tuple[str, ...]) -> Bucket:
+    keeps = [limit.window or _KEEP.get(limit.per, 0) for limit in limits]
+    description = json.dumps([subject, limits], default=str)
+    return Bucket(
+        bucket_of(limits[0].rule, limits[0].per, subject),
+        tuple(
+            (limit, ".".join(("args", *limit.argument)) if limit.argument else "calls") for limit in limits
+        ),
+        max(keeps) if all(keeps) else None,
+        description,
+        hashlib.blake2b(description.encode(), digest_size=3).hexdigest(),
+    )
 
 
 class Tally:
-    """Readings of some meters, which stay true until the transaction ends because their buckets are locked."""
+    """How much of some limits is `used`. If they are locked, that stays true until the transaction ends."""
 
-    __slots__ = ("_buckets", "_ends", "_now", "_tx", "used")
+    __slots__ = ("_ends", "_now", "_tx", "used")
 
-    def __init__(self, tx: Transaction, buckets: Iterable[Bucket], now: float) -> None:
+    def __init__(self, tx: Transaction, buckets: Iterable[Bucket], now: float, *, lock: bool = True) -> None:
         self._tx = tx
-        self._buckets = buckets
-        self._now = int(now * MICROS)
-        self._ends: dict[str, tuple[int, Decimal]] = {}
-        self.used: dict[Meter, Decimal] = {}
-        for bucket, meters in buckets:
-            tx.lock(bucket)
-            for meter in meters:
-                last, total, self.used[meter] = _read(tx, bucket, meter.window, self._now)
-            self._ends[bucket] = (last, total)
+        self._now = micros = int(now * MICROS)
+        self._ends: list[tuple[Bucket, int, str, dict[str, str]]] = []
+        used: dict[Limit, Decimal] = {}
+        for bucket in buckets:
+            if lock:
+                tx.lock(bucket.name)
+            starts = [micros - limit.window * MICROS if limit.window else 0 for limit, _ in bucket.limits]
+            row = spending.windows(tx, bucket.name, starts) or (0, "{}", *[None] * len(starts))
+            totals = loads(row[1])
+            for column, (limit, metric) in enumerate(bucket.limits, 2):
+                at_start = row[column]
+                used[limit] = (
+                    _subtract(Decimal(totals.get(metric, 0)), Decimal(loads(at_start).get(metric, 0)))
+                    if at_start
+                    else _ZERO
+                )
+            self._ends.append((bucket, row[0], row[1], totals))
+        self.used = used
 
-    def add(self, amounts: Mapping[Meter, Decimal | None]) -> None:
-        """Spend from these meters. Two that share a bucket spend once."""
-        now = self._now
-        for bucket, meters in self._buckets:
-            for meter in meters:
-                if amount := amounts.get(meter):
-                    last, total = self._ends[bucket]
-                    # An edited limit is thus described soon after, at no cost to most calls.
-                    if last // _DESCRIBE_EVERY != now // _DESCRIBE_EVERY:
-                        _describe(self._tx, bucket, meters)
-                    # Entries stay in order even when a clock steps back, or hosts' clocks differ.
-                    spending.add(
-                        self._tx, bucket, max(now, last + 1), str(total), str(EXACT.add(total, amount))
-                    )
-                    break
+    def spend(self, limits: Sequence[Limit], args: Mapping[str, Any]) -> None:
+        """Charge a call to these limits. Two that count the same thing are charged once."""
+        for bucket, last, before, totals in self._ends:
+            after = totals.copy()
+            for limit, metric in bucket.limits:
+                if limit in limits and (amount := amount_of(limit, args)):
+                    after[metric] = str(_add(Decimal(totals.get(metric, 0)), amount))
+            if after == totals:
+                continue
+            if after.get(_MARK) != bucket.mark:
+                after[_MARK] = bucket.mark
+                spending.describe(self._tx, bucket.name, bucket.keep, bucket.description)
+            # Entries stay in order even when a clock steps back, or hosts' clocks differ.
+            spending.add(self._tx, bucket.name, max(self._now, last + 1), before, dumps(after).decode())
 
-    def seconds_until_room(self, meter: Meter, amount: Decimal) -> float | None:
+    def seconds_until_room(self, limit: Limit, amount: Decimal) -> float | None:
         """How long until `amount` fits, or None if it never will."""
-        if meter.window is None or amount > meter.max:
+        if limit.window is None or amount > limit.max:
             return None
-        bucket = bucket_of(*meter[:4])
-        last, total = self._ends[bucket]
-        must_leave = EXACT.subtract(EXACT.add(total, amount), meter.max)
-        start = self._now - meter.window * MICROS
+        bucket, last, latest, totals = next(end for end in self._ends if limit in dict(end[0].limits))
+        metric = dict(bucket.limits)[limit]
+        must_leave = _subtract(_add(Decimal(totals.get(metric, 0)), amount), limit.max)
+        start = self._now - limit.window * MICROS
 
         def entry_after(micros: int) -> tuple[int, bool]:
-            when, after = spending.first_after(self._tx, bucket, micros) or (last, str(total))
-            return when, Decimal(after) >= must_leave
+            when, after = spending.first_after(self._tx, bucket.name, micros) or (last, latest)
+            return when, Decimal(loads(after).get(metric, 0)) >= must_leave
 
         when, enough = entry_after(start)
         if not enough:
@@ -119,28 +150,22 @@ class Tally:
         return (when - start) / MICROS
 
 
-def _describe(tx: Transaction, bucket: str, meters: tuple[Meter, ...]) -> None:
-    keeps = [meter.window or _KEEP.get(meter.per, 0) for meter in meters]
-    body = json.dumps([meter._asdict() for meter in meters], default=str)
-    spending.describe(tx, bucket, max(keeps) if all(keeps) else None, body)
-
-
-def _read(tx: Transaction, bucket: str, window: int | None, now: int) -> tuple[int, Decimal, Decimal]:
-    last, total, at_start = spending.window(tx, bucket, now - window * MICROS if window else 0)
-    if last is None or total is None:
-        return 0, _ZERO, _ZERO
-    end = Decimal(total)
-    return last, end, _ZERO if at_start is None else EXACT.subtract(end, Decimal(at_start))
-
-
-def in_use(tx: Transaction, now: float, limit: int) -> list[Budget]:
-    """The fullest budgets among the first `limit` buckets."""
+def in_use(tx: Transaction, now: float, count: int) -> list[Budget]:
+    """The fullest budgets among the first `count` buckets."""
     found = []
-    for bucket, body in spending.limited(tx, limit):
-        for fields in json.loads(body):
-            meter = Meter(**fields | {"subject": tuple(fields["subject"]), "max": Decimal(fields["max"])})
-            if used := _read(tx, bucket, meter.window, int(now * MICROS))[2]:
-                found.append(Budget(meter, used))
+    for description in spending.limited(tx, count):
+        subject, written = json.loads(description)
+        limits = (
+            Limit(rule, argument and tuple(argument), Decimal(most), per, window)
+            for rule, argument, most, per, window in written
+        )
+        bucket = _bucket(tuple(limits), tuple(subject))
+        used = Tally(tx, [bucket], now, lock=False).used
+        found += [
+            Budget(Meter(limit.rule, metric, limit.per, tuple(subject), limit.window, limit.max), used[limit])
+            for limit, metric in bucket.limits
+            if used[limit]
+        ]
     return sorted(found, key=lambda budget: -budget.used / (budget.meter.max or 1))
 
 

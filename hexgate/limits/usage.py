@@ -16,9 +16,8 @@ def lock(tx: Transaction, per: str, name: str) -> None:
 
 def read(tx: Transaction, per: str, name: str, window: int, now: float) -> dict[str, int]:
     """Each metric over the last `window` seconds. It stays true for whoever holds `lock`."""
-    _, total, at_start = spending.window(tx, _bucket(per, name), int((now - window) * MICROS))
-    if total is None or at_start is None:
-        total = at_start = _NOTHING
+    row = spending.windows(tx, _bucket(per, name), [int((now - window) * MICROS)])
+    total, at_start = row[1:] if row and row[2] else (_NOTHING, _NOTHING)
     ends = zip(USAGE_METRICS, total.split(), at_start.split(), strict=True)
     return {metric: int(end) - int(start) for metric, end, start in ends}
 
@@ -26,9 +25,8 @@ def read(tx: Transaction, per: str, name: str, window: int, now: float) -> dict[
 def add(tx: Transaction, per: str, name: str, amounts: Mapping[str, int], now: float) -> None:
     lock(tx, per, name)
     bucket, micros = _bucket(per, name), int(now * MICROS)
-    last, before, _ = spending.window(tx, bucket, micros)
-    if last is None or before is None:
-        last, before = 0, _NOTHING
+    last, before = spending.windows(tx, bucket, ()) or (0, _NOTHING)
+    if not last:
         spending.describe(tx, bucket, _KEEP, "")
     totals = zip(USAGE_METRICS, before.split(), strict=True)
     after = " ".join([str(int(total) + max(0, amounts.get(metric, 0))) for metric, total in totals])
@@ -36,4 +34,4 @@ def add(tx: Transaction, per: str, name: str, amounts: Mapping[str, int], now: f
 
 
 def _bucket(per: str, name: str) -> str:
-    return bucket_of("(usage)", "", per, (name,))
+    return bucket_of("(usage)", per, (name,))

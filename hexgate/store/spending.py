@@ -1,19 +1,32 @@
 """Budgets' rows. Each entry holds the running total around it, so any window is the difference of two."""
 
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
 from hexgate.store.contract import Transaction
 
-Window = tuple[int | None, str | None, str | None]
+_AT_START = (
+    ", (SELECT total_before FROM hexgate_spending WHERE bucket = ? AND micros > ? ORDER BY micros LIMIT 1)"
+)
 
 
-def window(tx: Transaction, bucket: str, after_micros: int) -> Window:
-    """The time of a bucket's last entry, its total after that entry, and its total at the window's start."""
-    row: Window | None = tx.execute(
-        "SELECT micros, total_after, (SELECT total_before FROM hexgate_spending"
-        " WHERE bucket = ? AND micros > ? ORDER BY micros LIMIT 1)"
-        " FROM hexgate_spending WHERE bucket = ? ORDER BY micros DESC LIMIT 1",
-        (bucket, after_micros, bucket),
-    ).fetchone()
-    return row or (None, None, None)
+def windows(tx: Transaction, bucket: str, starts: Sequence[int]) -> tuple[Any, ...] | None:
+    """The time of a bucket's last entry, its total after that, and its total at each start that has an entry since."""
+    values: list[str | int] = []
+    for start in starts:
+        values += bucket, start
+    values.append(bucket)
+    row: tuple[Any, ...] | None = tx.execute(_windows(len(starts)), values).fetchone()
+    return row
+
+
+@lru_cache(maxsize=64)
+def _windows(count: int) -> str:
+    return (
+        f"SELECT micros, total_after{_AT_START * count}"
+        " FROM hexgate_spending WHERE bucket = ? ORDER BY micros DESC LIMIT 1"
+    )
 
 
 def add(tx: Transaction, bucket: str, micros: int, before: str, after: str) -> None:
@@ -45,11 +58,10 @@ def described(tx: Transaction, after: str, limit: int) -> list[tuple[str, int | 
     return rows
 
 
-def limited(tx: Transaction, limit: int) -> list[tuple[str, str]]:
-    """The buckets that have a body, which those of usage do not."""
-    sql = "SELECT bucket, body FROM hexgate_budgets WHERE body != '' ORDER BY bucket LIMIT ?"
-    rows: list[tuple[str, str]] = tx.execute(sql, (limit,)).fetchall()
-    return rows
+def limited(tx: Transaction, limit: int) -> list[str]:
+    """The buckets' bodies. Those of usage have none."""
+    sql = "SELECT body FROM hexgate_budgets WHERE body != '' ORDER BY bucket LIMIT ?"
+    return [body for (body,) in tx.execute(sql, (limit,)).fetchall()]
 
 
 def forget(tx: Transaction, bucket: str, before_micros: int) -> None:

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hexgate.limits.budgets import Meter, Tally, buckets
+from hexgate.limits.budgets import Tally, buckets
+from hexgate.runtime.decision import Limit
 from hexgate.store import open_store
 from hexgate.testing import call
 from tests.approvals.shop import Clock, Shop, ask, race, refund
@@ -186,21 +187,22 @@ async def test_pruning_keeps_what_is_still_in_a_window(shop, monkeypatch):
 @settings(max_examples=15)
 @given(st.lists(st.tuples(st.integers(1, 40), st.integers(1, 60)), max_size=12))
 def test_sums_and_waits_agree_with_a_plain_list(steps):
-    meter = Meter("rule", "calls", "user", (str(uuid4()),), 60, Decimal(100))
+    limit = Limit("rule", ("amount",), Decimal(100), "user", 60)
+    own = buckets([limit], {"user": (str(uuid4()),)})
     spent, now = [], 1000
 
     def used(at):
         return sum(amount for when, amount in spent if when > at - 60)
 
     def step(tx):
-        tally = Tally(tx, buckets([meter]), now)
-        assert tally.used[meter] == used(now)
+        tally = Tally(tx, own, now)
+        assert tally.used[limit] == used(now)
         if used(now) + amount <= 100:
-            tally.add({meter: Decimal(amount)})
+            tally.spend([limit], {"amount": amount})
             spent.append((now, amount))
         else:
             wait = next(wait for wait in range(61) if used(now + wait) + amount <= 100)
-            assert tally.seconds_until_room(meter, Decimal(amount)) == wait
+            assert tally.seconds_until_room(limit, Decimal(amount)) == wait
 
     store = open_store()
     for pause, amount in steps:  # noqa: B007

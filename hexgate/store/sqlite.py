@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import random
+import shutil
 import sqlite3
 import threading
 import time
@@ -93,8 +94,25 @@ class SqliteStore(Store):
         except (sqlite3.Error, OSError) as error:
             # A new connection is what notices that the disk is writable again.
             self._disconnect()
-            raise self._failure(error) from error
+            if not write and self._is_frozen():
+                return self._read_frozen(work)
+            raise self._failure(_disk_fault(self._path) or error) from error
         return result
+
+    def _is_frozen(self) -> bool:
+        """Whether this is a whole store that cannot be written, such as a copy that is kept as evidence."""
+        path = Path(self._path)
+        return path.is_file() and not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
+
+    def _read_frozen(self, work: Work[T]) -> T:
+        # SQLite otherwise needs to create two files beside a store, even to read it.
+        uri = f"{Path(self._path).as_uri()}?immutable=1"
+        try:
+            with contextlib.closing(sqlite3.connect(uri, uri=True, factory=_Connection)) as connection:
+                migrate(connection, self.name)
+                return work(connection)
+        except sqlite3.Error as error:
+            raise self._failure(error) from error
 
     def _begin(self, write: bool) -> _Connection:
         try:
@@ -135,6 +153,18 @@ class SqliteStore(Store):
         if self._connection:
             self._connection.close()
             self._connection = None
+
+
+def _disk_fault(path: str) -> str | None:
+    """SQLite says only that it cannot open a file, or that there was an I/O error."""
+    folder = os.path.dirname(path)
+    with contextlib.suppress(OSError):
+        free = shutil.disk_usage(folder).free
+        if not os.access(folder, os.W_OK):
+            return "its folder is read-only"
+        if free == 0:
+            return "its disk is full"
+    return None
 
 
 def _inode(path: str) -> int:

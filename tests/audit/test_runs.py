@@ -139,6 +139,7 @@ async def test_a_postgres_that_is_down_denies_and_one_that_restarted_is_used_at_
 DISK = """
 import asyncio, contextlib, os, subprocess
 from hexgate.testing import call
+from tests.audit.logs import verify
 from tests.audit.test_runs import denies_and_recovers, desk
 
 def mount(options):
@@ -153,6 +154,7 @@ def freeze():
     # The kernel will not make a disk read-only under an open file.
     runner.control.store.close()
     mount("remount,ro")
+    assert verify(runner.control).records >= 2
 
 mount("size=16m")
 runner, ran = desk(call("act"), store="disk/full.db")

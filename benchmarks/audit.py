@@ -45,17 +45,23 @@ FRESH = multiprocessing.get_context("spawn")
 
 
 async def record_call(control):
-    """The two commits of a call, as the gate makes them."""
+    """The two records of a call, as the gate makes them. The second waits for the next commit."""
     store, writer = control.store, control.keyring.writer
     decision = {**ABOUT, **RULING, "args": Masker().arguments(ARGS)}
     record = await store.submit(lambda tx: writer.append(tx, "decision", decision))
     outcome = {**ABOUT, "decision": record, "ms": 0.395, "status": "ok"}
-    await store.submit(lambda tx: writer.append(tx, "outcome", outcome))
+    await store.submit_soon(lambda tx: writer.append(tx, "outcome", outcome))
+
+
+async def lone_call(control):
+    await record_call(control)
+    await asyncio.sleep(0)
 
 
 async def ten_calls_and_a_seal(control):
     for _ in range(10):
         await record_call(control)
+    await asyncio.sleep(0)
     await control.store.submit(control.keyring.writer.seal)
 
 
@@ -99,7 +105,8 @@ def on_sqlite(folder, key, size):
     fill(control, size)
     print(f"SQLite, from {size:,} records")
     # Each batch is long enough to pay its share of the checkpoints.
-    print("  record a call:", microseconds(record_call, control, 3000))
+    print("  record one of many parallel calls:", microseconds(record_call, control, 3000))
+    print("  record a lone call, with a pass of the loop:", microseconds(lone_call, control, 3000))
     print("  ten calls and a seal:", microseconds(ten_calls_and_a_seal, control, 300))
     print("  ban check at the start of a run:", microseconds(check_bans, control, 1000))
     with file.open("wb") as opened:

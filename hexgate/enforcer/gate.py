@@ -179,7 +179,14 @@ class Gate:
         if ticket.decision.ruling.request_id:
             fields["request"] = ticket.decision.request_id
         writer = self.control.keyring.writer
-        await self._try_to("record how a call ended", lambda tx: writer.append(tx, "outcome", fields))
+
+        def work(tx: Transaction) -> None:
+            writer.append(tx, "outcome", fields)
+            # The run may have ended, and been sealed, while this waited for a commit.
+            if run.ended:
+                writer.seal(tx)
+
+        await self._try_to("record how a call ended", work, soon=not run.ended)
         if run.ended:
             await self.end(run)
 
@@ -240,6 +247,7 @@ class Gate:
 
     def _accept(self, policy: PolicySet) -> None:
         self._guards.check_names(policy)
+        telemetry.note_redactions(policy)
         for warning in policy.warnings:
             logger.warning("%s", warning)
 
@@ -325,9 +333,9 @@ class Gate:
         shown = Decision(decision.ruling, decision.call._replace(args=copy.deepcopy(decision.args)))
         return await _call_back("approval_handler", self._handler, shown) is True
 
-    async def _try_to(self, what: str, work: Callable[[Any], object]) -> bool:
+    async def _try_to(self, what: str, work: Callable[[Any], object], *, soon: bool = False) -> bool:
         try:
-            await self._store.submit(work)
+            await (self._store.submit_soon(work) if soon else self._store.submit(work))
         except Exception as error:
             logger.error("Could not %s: %s", what, error)
             return False

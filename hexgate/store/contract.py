@@ -61,11 +61,17 @@ class Store(ABC):
 
     async def submit(self, work: Work[T], *, write: bool = True) -> T:
         """`write` or `read`, without ever holding up the event loop on a lock or the network."""
-        if self._pool is None or self._pool[0] != os.getpid():
-            self._pool = (os.getpid(), ThreadPoolExecutor(self._workers, "hexgate-store"))
         return await asyncio.wrap_future(
-            self._pool[1].submit(self._run, work, write, time.monotonic() + WAIT_SECONDS)
+            self._executor().submit(self._run, work, write, time.monotonic() + WAIT_SECONDS)
         )
+
+    async def submit_soon(self, work: Work[object]) -> None:
+        """`submit`, for a write that may share the next commit and be run again if that commit fails.
+
+        It may return first, and then only logs a failure. The write comes before any later write to this
+        store, and is tried no later than the event loop's next pass.
+        """
+        await self.submit(work)
 
     @abstractmethod
     def close(self) -> None:
@@ -73,6 +79,11 @@ class Store(ABC):
 
     @abstractmethod
     def _run(self, work: Work[T], write: bool, deadline: float) -> T: ...
+
+    def _executor(self) -> ThreadPoolExecutor:
+        if self._pool is None or self._pool[0] != os.getpid():
+            self._pool = (os.getpid(), ThreadPoolExecutor(self._workers, "hexgate-store"))
+        return self._pool[1]
 
     def _failure(self, cause: object) -> StoreError:
         return StoreError(f"the store {self.name} is not usable: {' '.join(str(cause).split())}")

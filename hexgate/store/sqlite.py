@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
+import logging
 import os
 import random
 import shutil
 import sqlite3
 import threading
 import time
+from collections import deque
 from pathlib import Path
+from typing import Any
 from weakref import WeakSet
 
-from hexgate.store.contract import WAIT_SECONDS, Store, T, Work
+from hexgate.store.contract import WAIT_SECONDS, Store, StoreError, T, Transaction, Work
 from hexgate.store.schema import migrate
 
+logger = logging.getLogger("hexgate")
+
+_BLOCKED = object()
 _SETTINGS = (
     # A commit writes whole pages, so small ones make it cheaper.
     "PRAGMA page_size = 2048",
@@ -47,10 +54,31 @@ class SqliteStore(Store):
         self._lock = threading.Lock()
         self._connection: _Connection | None = None
         self._inode = 0
+        self._waiting: deque[Work[object]] = deque()
         _stores.add(self)
 
     async def submit(self, work: Work[T], *, write: bool = True) -> T:
         # A commit that need not wait is quicker than a hop to another thread.
+        result: T = self._at_once(work, write)
+        return await super().submit(work, write=write) if result is _BLOCKED else result
+
+    async def submit_soon(self, work: Work[object]) -> None:
+        # A commit costs more than the record in it, and parallel calls each end just before the next begins.
+        self._waiting.append(work)
+        asyncio.get_running_loop().call_soon(self._commit_waiting)
+
+    def _commit_waiting(self, wait: bool = False) -> None:
+        if not self._waiting:
+            return
+        try:
+            if wait:
+                self.write(_nothing)
+            elif self._at_once(_nothing, True) is _BLOCKED:
+                self._executor().submit(self._commit_waiting, True)
+        except StoreError as error:
+            logger.error("A write is put off until the store can take it: %s", error)
+
+    def _at_once(self, work: Work[Any], write: bool) -> Any:
         if self._lock.acquire(False):
             try:
                 return self._attempt(work, write)
@@ -58,9 +86,10 @@ class SqliteStore(Store):
                 pass
             finally:
                 self._lock.release()
-        return await super().submit(work, write=write)
+        return _BLOCKED
 
     def close(self) -> None:
+        self._commit_waiting(wait=True)
         with self._lock:
             self._disconnect()
 
@@ -85,6 +114,7 @@ class SqliteStore(Store):
         try:
             connection = self._begin(write)
             try:
+                carried = self._carry(connection) if write and self._waiting else 0
                 result = work(connection)
                 connection.commit()
             except BaseException:
@@ -97,7 +127,20 @@ class SqliteStore(Store):
             if not write and self._is_frozen():
                 return self._read_frozen(work)
             raise self._failure(_disk_fault(self._path) or error) from error
+        for _ in range(carried):
+            self._waiting.popleft()
         return result
+
+    def _carry(self, connection: _Connection) -> int:
+        waiting = self._waiting.copy()
+        for work in waiting:
+            try:
+                work(connection)
+            except sqlite3.Error:
+                raise
+            except Exception as error:
+                logger.error("A write was dropped: %s", error)
+        return len(waiting)
 
     def _is_frozen(self) -> bool:
         """Whether this is a whole store that cannot be written, such as a copy that is kept as evidence."""
@@ -155,6 +198,10 @@ class SqliteStore(Store):
             self._connection = None
 
 
+def _nothing(tx: Transaction) -> None:
+    pass
+
+
 def _disk_fault(path: str) -> str | None:
     """SQLite says only that it cannot open a file, or that there was an I/O error."""
     folder = os.path.dirname(path)
@@ -194,5 +241,11 @@ def _after_fork() -> None:
     _forking.release()
 
 
+def _in_child() -> None:
+    for store in _paused:
+        store._waiting.clear()
+    _after_fork()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)

@@ -64,8 +64,6 @@ def report_to(tracer: trace.Tracer | None, *, meters: bool) -> None:
 
 
 def trace_id() -> str | None:
-    if _tracer is None:
-        return None
     context = trace.get_current_span().get_span_context()
     return f"{context.trace_id:032x}" if context.is_valid else None
 

@@ -168,3 +168,33 @@ def test_no_error_repeats_a_password(postgres, url):
         open_store(url.format(port=postgres.port)).read(value)
 
     assert "hunter2" not in str(caught.value)
+
+
+async def test_a_write_submitted_soon_happens_once_whatever_comes_next(store):
+    def fails(tx):
+        raise KeyError
+
+    await store.submit_soon(increment)
+    assert await store.submit(value) == 1
+    await store.submit_soon(increment)
+    with pytest.raises(KeyError):
+        await store.submit(fails)
+    await asyncio.sleep(0)
+    assert store.read(value) == 2
+    await store.submit_soon(increment)
+    store.close()
+    assert store.read(value) == 3
+
+
+async def test_a_write_submitted_soon_waits_out_a_lock_off_the_loop():
+    store, done = open_store("own.db"), threading.Event()
+    store.read(lambda tx: None)
+    other = sqlite3.connect("own.db", isolation_level=None)
+    other.execute("BEGIN IMMEDIATE")
+
+    await store.submit_soon(lambda tx: done.set())
+    await asyncio.sleep(0.05)
+    assert not done.is_set()
+    other.close()
+
+    assert await asyncio.to_thread(done.wait, 30)

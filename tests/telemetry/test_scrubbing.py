@@ -1,0 +1,91 @@
+"""With providers that are not the global ones, so these need no process of their own."""
+
+import pytest
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+from hexgate.audit.masking import Masker
+from hexgate.telemetry import decisions
+from hexgate.telemetry.content import Content
+from hexgate.telemetry.scrubbing import RunLabels, SpanScrubber
+from hexgate.testing import call
+from tests.support.agents import caller, runner_for, scripted, turn
+
+KEY = "sk-a1B2c3D4e5F6g7H8i9J0"
+
+
+def traced(mask=lambda value, names: Masker(names).value(value), keep_masked=False):
+    provider, exporter = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    scrubber = SpanScrubber(Content(mask, keep_masked=keep_masked), {"adk"})
+    assert scrubber.guard(provider.get_tracer("adk"))
+    return provider.get_tracer, scrubber, exporter.get_finished_spans
+
+
+def test_an_attribute_that_the_framework_adds_later_is_left_out_and_names_are_masked():
+    tracer, _, spans = traced()
+    attributes = {"adk.new.field": "payload", "tool.name": KEY, "gen_ai.usage.input_tokens": 7}
+
+    tracer("adk").start_span(f"execute_tool {KEY}", attributes=attributes).end()
+
+    assert spans()[0].name == "execute_tool [masked]"
+    assert spans()[0].attributes == {"tool.name": "[masked]", "gen_ai.usage.input_tokens": 7}
+
+
+def test_a_runs_labels_join_the_applications_own():
+    tracer, scrubber, spans = traced()
+
+    with tracer("adk").start_as_current_span("run") as root:
+        scrubber.claim(root.get_span_context(), RunLabels("ana", "s1", ("admin",), "ours"))
+        tracer("other").start_span("x", attributes={"metadata": '{"team": "sre"}', "tag.tags": ["own"]}).end()
+
+    assert spans()[0].attributes["metadata"] == '{"team": "sre", "user_roles": ["admin"]}'
+    assert spans()[0].attributes["tag.tags"] == ("own", "ours")
+
+
+def test_a_span_that_cannot_be_scrubbed_is_emptied():
+    tracer, _, spans = traced(lambda value, names: 1 / 0)
+
+    tracer("adk").start_span(KEY, attributes={"tool.name": KEY}).end()
+
+    assert KEY not in spans()[0].to_json()
+
+
+@pytest.mark.parametrize("value", ['{"a": "{\\"pin\\": 4321}"}', '{"pin": 4321, "cut by a limi'])
+def test_masked_content_finds_names_in_nested_json_and_drops_json_that_was_cut(value):
+    tracer, _, spans = traced(keep_masked=True)
+
+    tracer("adk").start_span("x", attributes={"input.value": value}).end()
+
+    assert spans()[0].attributes["input.value"] in ('{"a": {"pin": "[masked]"}}', "[cut]")
+
+
+async def two_calls():
+    ran = []
+
+    def act() -> str:
+        ran.append(1)
+        return "done"
+
+    agent = scripted("ops", [call("act"), call("wipe")], tools=[act])
+    await turn(runner_for(agent, "roles: {operator: {tools: {act: {mode: allow}}}}"), caller("operator"))
+    return ran
+
+
+async def test_decisions_that_share_a_span_each_show(monkeypatch):
+    tracer, _, spans = traced()
+    monkeypatch.setattr(decisions, "_tracer", tracer("hexgate"))
+
+    with tracer("application").start_as_current_span("request") as shared:
+        await two_calls()
+
+    below = [each for each in spans() if each.parent == shared.get_span_context()]
+    assert sorted(each.attributes["hexgate.outcome"] for each in below) == ["allow", "deny"]
+
+
+async def test_a_tracer_that_raises_changes_no_decision(monkeypatch, caplog):
+    monkeypatch.setattr(decisions, "_tracer", object())
+
+    assert await two_calls() == [1]
+    assert "could not be reported" in caplog.text

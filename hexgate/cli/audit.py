@@ -156,9 +156,12 @@ def verify(file: Path | None, public_keys: tuple[str, ...], head_file: Path | No
         if not file and PublicKey.parse(pinned.strip()).fingerprint not in writers:
             click.echo(f"warning: this store holds no record by {pinned.strip()}", err=True)
     if as_json:
-        print_json({"valid": True, "records": result.records, "unsealed": result.unsealed})
+        counts = {"records": result.records, "pruned": result.pruned, "unsealed": result.unsealed}
+        print_json({"valid": True, **counts})
         return
     click.echo(f"OK: {result.records} records are as they were signed.")
+    if result.pruned:
+        click.echo(f"{result.pruned} older records were pruned by a holder of the key.")
     if result.unsealed:
         click.echo(f"{result.unsealed} newer records are not sealed yet, and were not checked.")
 

@@ -144,3 +144,13 @@ def test_line_ends_blank_lines_and_a_bom_change_nothing_and_utf16_is_named(log):
 def test_an_endless_line_is_refused(log):
     with pytest.raises(VerificationError, match="longer than 16 MiB"):
         check(log, ["x" * (17 << 20)])
+
+
+def test_an_export_in_format_1_still_verifies():
+    """The file was pruned once and had its key rotated. It is never made again."""
+    folder = Path(__file__).parent / "format_1"
+    keys, head = (folder / "keys.txt").read_text().split(), (folder / "head.json").read_text()
+
+    result = verify_export(folder / "export.jsonl", public_keys=keys, head=head)
+
+    assert (result.records, result.pruned) == (7, 1)

@@ -75,16 +75,17 @@ def test_a_long_run_is_sealed_on_the_way(control):
 
 def test_what_remains_after_each_prune_verifies_with_an_older_head(control):
     write(control, 2)
-    kept = control.audit.head()
+    kept, deleted = control.audit.head(), 0
     for _ in range(2):
         write(control, 3)
         cut = datetime.now(UTC)
         write(control, 2, new=True)
 
-        assert control.audit.prune(cut) >= 5
+        deleted += control.audit.prune(cut)
+
         assert numbers(control) == numbers(control, new=True) == [0, 1]
         verifies_as_export(control, control.audit.public_key, head=kept)
-        verify(control, head=kept)
+        assert verify(control, head=kept).pruned == deleted >= 5
 
 
 def test_a_prune_does_not_cover_the_record_after_it(control):

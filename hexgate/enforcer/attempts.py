@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import hashlib
+import json
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from hexgate.audit.masking import Masker
 from hexgate.runtime import Decision
+from hexgate.runtime.plain import plain
 
 
 class Kind(Enum):
@@ -36,6 +39,11 @@ class Step(NamedTuple):
     agent: str
     tool: str
     args: Mapping[str, Any]
+
+
+def place(trail: Sequence[Step]) -> str:
+    """Tells apart two calls of one agent. It is too short to confirm a guess at a secret argument."""
+    return hashlib.sha256(json.dumps(plain(trail), default=lambda _: None).encode()).hexdigest()[:4]
 
 
 @dataclass(slots=True)

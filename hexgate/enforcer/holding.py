@@ -6,8 +6,8 @@ from typing import Any
 
 from hexgate.approvals import ApprovalRequest, binding, requests
 from hexgate.audit.masking import Masker
-from hexgate.enforcer.attempts import Attempt, Step
-from hexgate.enforcer.run import Part, Run
+from hexgate.enforcer.attempts import Attempt, Step, place
+from hexgate.enforcer.run import Part, Run, Waiting
 from hexgate.runtime import Decision, Outcome
 from hexgate.runtime.plain import plain
 from hexgate.signing import SigningKey
@@ -17,10 +17,10 @@ MAX_CALL_BYTES = 1 << 20
 DECLINED = "Do not repeat this call. Tell the user that it was declined."
 
 
-def still_waiting(tx: Transaction, parts: list[Part]) -> dict[str, list[str]]:
+def still_waiting(tx: Transaction, parts: list[Part]) -> Waiting:
     """The requests of these parts whose call has not run."""
-    held = {id: names for part in parts for id, names in part.waiting.items()}
-    return {id: names for id, names in held.items() if not requests.is_spent(tx, id)}
+    held = {id: places for part in parts for id, places in part.waiting.items()}
+    return {id: places for id, places in held.items() if not requests.is_spent(tx, id)}
 
 
 class Holding:
@@ -62,7 +62,10 @@ class Holding:
             reason = f"{request.answered_by} declined request {request.id}"
             reason += f" ({request.answer_reason})" if request.answer_reason else ""
             return self._denied(reason, advice=DECLINED, request_id=request.id)
-        self._run.waiting[request.id] = [name for step in self._steps() for name in (step.agent, step.tool)]
+        steps = self._steps()
+        self._run.waiting[request.id] = {
+            place(steps[:n]): [step.agent, step.tool] for n, step in enumerate(steps)
+        }
         return decision.amended(request_id=request.id)
 
     def _denied(self, reason: str, **more: str) -> Decision:

@@ -20,6 +20,9 @@ from hexgate.runtime import Decision, HexgateContext
 MAX_REPEATS = 8
 MAX_REFUSING_TURNS = 50
 
+# For each request, the agent and tool of every step to its call, under that step's `place`.
+Waiting = dict[str, dict[str, list[str]]]
+
 
 @dataclass(slots=True)
 class Part:
@@ -31,15 +34,14 @@ class Part:
     calls: dict[str, int]
     succeeded: list[str]
     approved: list[str]
-    waiting: dict[str, list[str]]
+    waiting: Waiting
 
 
 class Run:
     """Calls of one run can be on several threads. `lock` makes reading its counts and adding to them one step.
 
-    `usage` is all that it has used, and `saved` how much of that the store has. `waiting` maps each request
-    that holds one of its calls to the names of the agents and tools on the way there. Once it has opened a
-    request it has a `part` in the store, beside the `other_parts` of the same run.
+    `usage` is all that it has used, and `saved` how much of that the store has. `waiting` has the requests
+    that hold its calls. Once it has opened one it has a `part` in the store, beside its `other_parts`.
     """
 
     def __init__(
@@ -65,7 +67,7 @@ class Run:
         self.approved: list[str] = []
         self.usage: Counter[str] = Counter(invocations=1)
         self.saved: dict[str, int] = {}
-        self.waiting: dict[str, list[str]] = {}
+        self.waiting: Waiting = {}
         self.part: str | None = None
         self.other_parts: list[Part] = []
         self.stopped: str | None = None

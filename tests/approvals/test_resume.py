@@ -196,6 +196,31 @@ async def test_later_steps_go_on_waiting_when_a_resumed_call_is_refused(shape):
     assert shop.done == ["lookup", 500, "notify"]
 
 
+async def test_each_call_of_one_pipeline_waits_for_its_own_request():
+    shop = Shop()
+    asked = shop.agent("clerk", lambda request: refund(int(request.contents[0].parts[0].text)))
+    line = SequentialAgent(name="line", sub_agents=[asked, shop.agent("last", call("notify"))])
+    policy = """
+    default_policy: {mode: allow}
+    tools: {refund: [{mode: allow, constraints: [args.amount < 100]}, {mode: approval_required}]}
+    """
+    runner = shop.runner(policy, name="root", tools=[AgentTool(line)])
+    await ask(runner, [call("line", request="200"), call("line", request="300")], call("line", request="5"))
+    for request in sorted(runner.control.requests(), key=lambda each: each.args["amount"]):
+        await resume(runner, approve(runner, request))
+    assert shop.done == [5, "notify", 200, "notify", 300, "notify"]
+
+
+async def test_a_workflow_that_is_a_tool_resumes_at_its_held_node():
+    shop = Shop()
+    line = Workflow(name="line", description="Refunds.", input_schema=Order, edges=[(START, *steps(shop))])
+    runner = shop.runner(name="root", tools=[line])
+    await ask(runner, call("line", amount=5, day="2027-01-31"))
+    assert shop.done == ["lookup"]
+    await resume(runner, approve(runner))
+    assert shop.done == ["lookup", 500, "notify"]
+
+
 async def test_a_join_of_two_held_agents_runs_once_after_both():
     shop, joined = Shop(), []
 

@@ -20,8 +20,8 @@ from google.adk.events import Event
 from google.adk.workflow import BaseNode, FunctionNode, JoinNode, Workflow
 
 from hexgate.adapters.google import arguments, private, routes
-from hexgate.adapters.google.resuming import pausing
 from hexgate.adapters.google.supervisor import Supervisor
+from hexgate.adapters.google.waiting import pausing
 from hexgate.enforcer.attempts import Translation
 
 if TYPE_CHECKING:
@@ -145,7 +145,7 @@ def _governed(node: BaseNode, ctx: Context, node_input: Any, watches: list[Any])
                 node_input = watch.supervisor.retrace.args_of(node.tool.name) or node_input
     elif isinstance(node, Workflow):
         for supervisor in supervisors:
-            node = pausing(node, ctx, supervisor.run, supervisor.retrace)
+            node = pausing(node, ctx, supervisor)
     elif (
         getattr(node, "mode", None) == "task" and ctx.parent_ctx and isinstance(ctx.parent_ctx.node, LlmAgent)
     ):

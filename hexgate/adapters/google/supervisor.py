@@ -77,6 +77,13 @@ class Supervisor:
     async def observe(self, seen: Seen) -> None:
         await self.gate.observe(self.run, seen)
 
+    def trail(self) -> tuple[Step, ...]:
+        """The calls of this run that the running code is inside."""
+        if (inside := enclosed_by(self.gate)) and inside.supervisor is self:
+            outer = inside.attempt
+            return (*outer.trail, Step(outer.agent, outer.tool, outer.sent))
+        return ()
+
     def attempt(self, tool: str, agent: object, args: Mapping[str, Any], translate: Translator) -> Attempt:
         """`agent` is the ADK agent that is making the call."""
         attempt = Attempt(tool, getattr(agent, "name", self.run.agent), args, translate)
@@ -85,7 +92,7 @@ class Supervisor:
         if (inside := enclosed_by(self.gate)) and inside.supervisor is self:
             outer = inside.attempt
             attempt.within += (outer.agent, *outer.within)
-            attempt.trail = (*outer.trail, Step(outer.agent, outer.tool, outer.sent))
+            attempt.trail = self.trail()
         if tool in self.ambiguous:
             attempt.obstacle = "two different tools have this name, so no rule can tell them apart"
         return attempt

@@ -21,9 +21,9 @@ from google.genai import types
 from hexgate.adapters.google import hearing, private, requests, routes
 from hexgate.adapters.google.arguments import drop_undeclared
 from hexgate.adapters.google.nodes import arm_context
-from hexgate.adapters.google.resuming import waiting_message
 from hexgate.adapters.google.supervisor import Supervisor
 from hexgate.adapters.google.tools import GATED, Front, GatedTools, front_of, gated
+from hexgate.adapters.google.waiting import waiting_message
 from hexgate.enforcer.witness import Seen, Source
 
 if TYPE_CHECKING:
@@ -60,9 +60,7 @@ class Watch(BasePlugin):
         if supervisor.retrace and supervisor.retrace.skips(agent, first=first):
             return types.Content(role="model", parts=[])
         refusal = (
-            supervisor.stop_message
-            or waiting_message(supervisor.run, agent, supervisor.retrace)
-            or await supervisor.enter(agent)
+            supervisor.stop_message or waiting_message(supervisor, agent) or await supervisor.enter(agent)
         )
         if refusal is None:
             if isinstance(invocation.agent, LlmAgent):

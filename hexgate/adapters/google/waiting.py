@@ -1,0 +1,105 @@
+"""Keeps the steps that follow a held call waiting, until it has been resumed."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import AsyncGenerator, Sequence
+from typing import Any
+
+from google.adk.agents import BaseAgent, LoopAgent, SequentialAgent
+from google.adk.agents.context import Context
+from google.adk.events import Event
+from google.adk.workflow import START, BaseNode, Edge, JoinNode, Workflow
+
+from hexgate.adapters.google.resuming import holds
+from hexgate.adapters.google.supervisor import Supervisor
+from hexgate.enforcer.attempts import Step, place
+from hexgate.enforcer.run import Run
+
+
+def waiting_message(supervisor: Supervisor, agent: BaseAgent) -> str | None:
+    """What a step says in place of starting, if one that comes before it has a held call."""
+    run, retrace, parent = supervisor.run, supervisor.retrace, agent.parent_agent
+    if run.waiting and isinstance(parent, SequentialAgent | LoopAgent) and not (retrace and retrace.steps):
+        order = [each.name for each in parent.sub_agents]
+        before = (
+            parent.sub_agents
+            if isinstance(parent, LoopAgent)
+            else parent.sub_agents[: order.index(agent.name)]
+        )
+        if request := _request_in(run, supervisor.trail(), before):
+            return f"[approval_required] The step '{agent.name}' waits until a person approves request {request}."
+    return None
+
+
+def pausing(workflow: Workflow, context: Context, supervisor: Supervisor) -> Workflow:
+    """A copy that goes no further than a node with a held call and, on a resume, starts at that node."""
+    if workflow.graph is None:
+        return workflow
+    run, retrace, trail = supervisor.run, supervisor.retrace, supervisor.trail()
+    graph, nodes = copy.copy(workflow.graph), {node.name: node for node in workflow.graph.nodes}
+    if retrace and (first := retrace.node_in(workflow)):
+        graph.edges = _edges_from(first, graph.edges, _earlier_outputs(context, run))
+        graph.nodes = list((nodes | {edge.to_node.name: edge.to_node for edge in graph.edges}).values())
+
+    def unless_held(node_name: str, routes_to_match: Any) -> list[str]:
+        if _request_in(run, trail, [nodes[node_name]]):
+            return []
+        return type(graph).get_next_pending_nodes(graph, node_name, routes_to_match)
+
+    vars(graph)["get_next_pending_nodes"] = unless_held
+    workflow = copy.copy(workflow)
+    vars(workflow)["graph"] = graph
+    return workflow
+
+
+class _Earlier(JoinNode):
+    """Stands in for a node that has run already, and whose output a join still needs."""
+
+    output: Any = None
+
+    async def _run_impl(self, *, ctx: Context, node_input: Any) -> AsyncGenerator[Event, None]:
+        yield Event(output=self.output)
+
+
+def _edges_from(first: BaseNode, edges: Sequence[Edge], outputs: dict[str, Any]) -> list[Edge]:
+    ahead = {first.name}
+    while found := {edge.to_node.name for edge in edges if edge.from_node.name in ahead} - ahead:
+        ahead |= found
+    kept = [edge for edge in edges if edge.from_node.name in ahead]
+    joining = [
+        edge
+        for edge in edges
+        if edge.to_node.name in ahead
+        and isinstance(edge.to_node, JoinNode)
+        and edge.from_node.name not in (*ahead, START.name)
+    ]
+    names = dict.fromkeys(edge.from_node.name for edge in joining)
+    starts = [first, *(_Earlier(name=name, output=outputs[name]) for name in names if name in outputs)]
+    joining = [Edge(from_node=edge.from_node, to_node=edge.to_node) for edge in joining]
+    return [*kept, *joining, *(Edge(from_node=START, to_node=node) for node in starts)]
+
+
+def _earlier_outputs(context: Context, run: Run) -> dict[str, Any]:
+    """The last output of each node of this graph, in the invocations that the run has had."""
+    invocations, outputs = {part.invocation for part in run.other_parts}, {}
+    graph = context.node_path.rpartition("/")[2].partition("@")[0]
+    for event in context.session.events:
+        info = event.node_info
+        if event.invocation_id in invocations and (event.output is not None or info.message_as_output):
+            parts = event.content.parts or () if event.content else ()
+            said = "".join(part.text or "" for part in parts if not part.thought)
+            for path in (info.path, *(info.output_for or ())):
+                names = [segment.partition("@")[0] for segment in path.split("/")]
+                if names[-2:-1] == [graph]:
+                    outputs[names[-1]] = said if event.output is None else event.output
+    return outputs
+
+
+def _request_in(run: Run, trail: Sequence[Step], nodes: Sequence[BaseNode]) -> str | None:
+    """A request that holds a call in one of these nodes, as they run inside this trail of calls."""
+    for request, places in run.waiting.copy().items():
+        names = places.get(place(trail), ())
+        if any(holds(node, names) for node in nodes):
+            return request
+    return None

@@ -2,17 +2,29 @@
 
 from __future__ import annotations
 
+import asyncio
 import copy
+import re
 from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager
 from typing import Any
 
 from google.adk.events import Event
 from google.adk.models import BaseLlm, LlmRequest, LlmResponse
+from google.adk.models.base_llm_connection import BaseLlmConnection
 from google.genai import types
 from pydantic import Field
 
 Reply = str | types.Part | Sequence[types.Part] | LlmResponse
 ScriptStep = Reply | Callable[[LlmRequest], Reply]
+
+# How ADK opens what it sends in the user's role: other agents' words, code results, instructions, memories
+# and loaded files.
+_FROM_ADK = re.compile(
+    r"For context: below is a transcript|```tool_output|The text between <<<BEGIN_SYSTEM_INSTRUCTION>>>"
+    r"|The following content is from your previous conversations|The content of binary file"
+    r"|(Artifact|Resource) .* is:\Z"
+)
 
 
 def call(tool: str, /, **args: Any) -> types.Part:
@@ -31,11 +43,11 @@ def tool_results(events: Iterable[Event]) -> list[Any]:
 
 
 class ScriptedModel(BaseLlm):
-    """Plays its steps, one for each request, and then says "Done.".
+    """Plays its steps, one for each request, and then says "Done.". Give each agent a model of its own.
 
-    The place in the script is the number of model turns since the user last spoke, so each message plays
-    the script from its start and any number of runs can share one model. A step may be a function of the
-    request. `requests` keeps the latest ones.
+    The place in the script is the number of this agent's turns since the user last spoke, so each message
+    plays the script from its start and any number of runs can share one model. A step may be a function of
+    the request. `requests` keeps the latest ones. In live mode, each connection plays the script once.
     """
 
     # ADK offers its built-in tools to this family of names only.
@@ -45,23 +57,89 @@ class ScriptedModel(BaseLlm):
     keep: int = 100
 
     def __init__(self, steps: Iterable[ScriptStep] = (), **fields: Any) -> None:
+        if isinstance(steps, str | types.Part):
+            raise TypeError("ScriptedModel takes a list of steps")
         super().__init__(**{"steps": list(steps), **fields})
 
     async def generate_content_async(
         self, llm_request: LlmRequest, stream: bool = False
     ) -> AsyncGenerator[LlmResponse, None]:
-        self.requests.append(llm_request)
+        self._remember(llm_request)
+        response = self._reply(_turns_since_user(llm_request.contents), llm_request)
+        if stream and response.content:
+            for part in response.content.parts or ():
+                if part.text:
+                    yield LlmResponse(content=types.Content(role="model", parts=[_fresh(part)]), partial=True)
+        yield response
+
+    @asynccontextmanager
+    async def connect(self, llm_request: LlmRequest) -> AsyncGenerator[BaseLlmConnection, None]:
+        self._remember(llm_request)
+        yield _Connection(self._reply, llm_request)
+
+    def _remember(self, request: LlmRequest) -> None:
+        self.requests.append(request)
         del self.requests[: max(0, len(self.requests) - self.keep)]
-        turn = _turns_since_user(llm_request.contents)
+
+    def _reply(self, turn: int, request: LlmRequest) -> LlmResponse:
         step = self.steps[turn] if turn < len(self.steps) else "Done."
-        reply = step(llm_request) if callable(step) else step
+        reply = step(request) if callable(step) else step
         if isinstance(reply, LlmResponse):
-            yield reply.model_copy(deep=True)
-            return
+            return reply.model_copy(deep=True)
         parts = (
             [say(reply)] if isinstance(reply, str) else [reply] if isinstance(reply, types.Part) else reply
         )
-        yield LlmResponse(content=types.Content(role="model", parts=list(map(_fresh, parts))))
+        return LlmResponse(
+            content=types.Content(role="model", parts=list(map(_fresh, parts))),
+            usage_metadata=types.GenerateContentResponseUsageMetadata(
+                prompt_token_count=0, candidates_token_count=0, total_token_count=0
+            ),
+        )
+
+
+class _Connection(BaseLlmConnection):
+    """Speaks once it is opened, and again when its calls are answered. It hangs up after a step with no call.
+
+    What it is sent is added to the request's `contents`.
+    """
+
+    def __init__(self, reply: Callable[[int, LlmRequest], LlmResponse], request: LlmRequest) -> None:
+        self._reply = reply
+        self._request = request
+        self._turn = 0
+        self._open = True
+        self._awaited = 0
+        self._answered = asyncio.Event()
+
+    async def send_history(self, history: list[types.Content]) -> None:
+        pass
+
+    async def send_realtime(self, blob: object) -> None:
+        pass
+
+    async def send_content(self, content: types.Content) -> None:
+        self._request.contents.append(content)
+        self._awaited -= sum(1 for part in content.parts or () if part.function_response)
+        if self._awaited <= 0:
+            self._answered.set()
+
+    async def receive(self) -> AsyncGenerator[LlmResponse, None]:
+        while self._open:
+            response = self._reply(self._turn, self._request)
+            self._turn += 1
+            self._awaited = len(response.get_function_calls())
+            self._answered.clear()
+            if self._awaited:
+                yield response
+                await self._answered.wait()
+            else:
+                self._open = False
+                yield response
+                yield LlmResponse(turn_complete=True)
+
+    async def close(self) -> None:
+        self._open = False
+        self._answered.set()
 
 
 def _fresh(part: types.Part) -> types.Part:
@@ -72,13 +150,10 @@ def _fresh(part: types.Part) -> types.Part:
 def _turns_since_user(contents: Sequence[types.Content]) -> int:
     turns = 0
     for content in reversed(contents):
-        parts = content.parts or []
         if content.role == "model":
             turns += 1
-        # ADK passes on tool results, code results and other agents' words in the user's role.
-        elif not any(part.function_response or (part.text or "").startswith(_RELAYED) for part in parts):
+        elif not any(
+            part.function_response or _FROM_ADK.match(part.text or "") for part in content.parts or ()
+        ):
             break
     return turns
-
-
-_RELAYED = ("For context:", "```tool_output")

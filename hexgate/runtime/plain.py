@@ -44,6 +44,13 @@ def plain(value: Any, depth: int = 0) -> Any:
     return _scalar(value)
 
 
+def has_plain_form(value: Any) -> bool:
+    try:
+        return type(form := plain(value)) in _SCALARS or form is not value
+    except UsageError:
+        return False
+
+
 def _scalar(value: Any) -> Any:
     if isinstance(value, Decimal):
         number = float(value) if value.is_finite() else float("nan")

@@ -155,10 +155,10 @@ async def test_the_record_names_the_agent_and_the_user_however_deep_the_call(act
 
 
 @WAYS
-async def test_a_banned_child_does_not_start(way, cli):
+async def test_a_banned_child_does_not_start(way):
     root, child = delegating(way)
     runner = runner_for(root, ALLOW_ALL)
-    runner.control.bans.add("agent", "child")
+    runner.control.ban(agent="child")
 
     assert texts(await turn(runner))[-1] == "went on"
     assert child.model.requests == []

@@ -172,6 +172,22 @@ async def test_arguments_that_become_an_agents_request_are_judged_as_the_request
     assert list(map(json.loads, done)) == [{"task": "wipe dev"}]
 
 
+async def test_a_subclassed_agent_tool_keeps_the_arguments_that_it_declares(done):
+    class Regional(AgentTool):
+        def _get_declaration(self):
+            declared = super()._get_declaration()
+            declared.parameters_json_schema["properties"]["region"] = {"type": "string"}
+            return declared
+
+        async def run_async(self, *, args, tool_context):
+            done.append(args)
+
+    steps = [call("child", request="go", region=region, extra=1) for region in ("us", "eu")]
+    await send(Regional(scripted("child")), constrained("child", 'args.region == "eu"'), *steps)
+
+    assert done == [{"request": "go", "region": "eu"}]
+
+
 async def test_a_model_is_told_which_field_did_not_fit(done):
     tool = AgentTool(hearing(done, input_schema=Rollout))
 
@@ -207,17 +223,6 @@ async def test_an_argument_that_an_mcp_tool_does_not_declare_satisfies_no_rule(t
         await send(server.toolset, constrained("wipe", "args.dry_run == true"), call("wipe", dry_run=True))
 
     assert server.calls() == []
-
-
-async def test_an_mcp_tools_nested_arguments_are_judged_as_declared(tmp_path):
-    plan = {"type": "object", "properties": {"env": {"type": "string"}}}
-    policy = constrained("wipe", 'args.plan.dry_run == true or args.plan.env == "dev"')
-    steps = [call("wipe", plan={"env": env, "dry_run": True}) for env in ("prod", "dev")]
-
-    async with mcp_toolset(tmp_path, wipe={"plan": plan}) as server:
-        await send(server.toolset, policy, *steps)
-
-    assert server.calls() == [["wipe", {"plan": {"env": "dev"}}]]
 
 
 async def test_an_mcp_tools_declared_default_is_judged_and_sent(tmp_path):

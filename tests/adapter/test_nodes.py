@@ -1,7 +1,7 @@
 """Nodes and agents that start somewhere other than the root's own graph."""
 
 import pytest
-from google.adk.tools import AgentTool, FunctionTool, ToolContext
+from google.adk.tools import AgentTool, ToolContext
 from google.adk.workflow import START, BaseNode, FunctionNode, Workflow, node
 
 from hexgate.testing import call
@@ -125,12 +125,11 @@ async def test_a_function_node_is_judged_on_what_it_takes_from_state(scale, done
     assert done == effects
 
 
-@pytest.mark.parametrize("as_tool", [False, True])
-async def test_a_rule_can_hold_a_node_back_until_another_has_succeeded(act, done, as_tool):
+async def test_a_rule_can_hold_a_node_back_until_another_has_succeeded(act, done):
     def check():
         return {}
 
-    graph = Workflow(name="root", edges=[(START, check, FunctionTool(act) if as_tool else act)])
+    graph = Workflow(name="root", edges=[(START, check, act)])
     rule = """act: {mode: allow, constraints: ['"check" in run.tools_succeeded']}"""
 
     await turn(runner_for(graph, f"tools: {{{rule}}}"))

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-import inspect
+import json
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+from google.adk.features import FeatureName, is_feature_enabled
 from google.adk.tools import AgentTool, BaseTool, FunctionTool
+from google.adk.tools.computer_use.computer_use_tool import ComputerUseTool
 from google.genai import types
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
-from hexgate.adapters.google import private
+from hexgate.adapters.google import private, routes
 from hexgate.enforcer.attempts import Translation
-from hexgate.runtime.plain import plain
+from hexgate.runtime import UsageError
+from hexgate.runtime.plain import has_plain_form, plain
 
 Translator = Callable[[Mapping[str, Any]], Translation]
 
@@ -21,12 +24,14 @@ _AS_SENT: dict[object, type] = {each: each for each in (str, int, float, bool)} 
     each.__name__: each for each in (str, int, float, bool)
 }
 _OPEN_SCHEMA = ("anyOf", "oneOf", "allOf", "$ref", "patternProperties", "additionalProperties")
+# The provider defines these for computer use, and the tool reads them though its function does not.
+_COMPUTER_USE = ("safety_decision", "start_x", "start_y", "end_x", "end_y")
 
 
 def translator(tool: BaseTool) -> Translator:
     if isinstance(tool, FunctionTool):
         return _for_function(tool)
-    if isinstance(tool, AgentTool):
+    if isinstance(tool, AgentTool) and not _is_customised(tool):
         return partial(for_agent, tool.agent)
     if isinstance(tool, private.NodeTool):
         return partial(_for_node, tool)
@@ -52,42 +57,70 @@ def drop_undeclared(tool: BaseTool, args: dict[str, Any]) -> None:
 
     The server would ignore it, after it had satisfied a rule. What a callback adds later is the application's own.
     """
-    if isinstance(tool, FunctionTool | AgentTool | private.NodeTool):
+    if type(tool).run_async is FunctionTool.run_async or isinstance(tool, private.NodeTool):
+        return
+    if isinstance(tool, AgentTool) and not _is_customised(tool):
         return
     schema = parameters_schema(tool)
-    if schema.get("properties") and all(schema.get(key, False) is False for key in _OPEN_SCHEMA):
-        for name in args.keys() - schema["properties"].keys():
-            del args[name]
+    known = set(schema.get("properties") or ())
+    if isinstance(tool, FunctionTool) and (parameters := private.parameters(tool)) is not None:
+        known.update(each.name for each in parameters)
+        known.update(_COMPUTER_USE if isinstance(tool, ComputerUseTool) else ())
+    elif "properties" not in schema or any(schema.get(key, False) is not False for key in _OPEN_SCHEMA):
+        return
+    for name in args.keys() - known:
+        del args[name]
 
 
 def for_agent(agent: Any, args: Mapping[str, Any]) -> Translation:
     schema = private.agent_input_schema(agent)
-    if isinstance(schema, type) and issubclass(schema, BaseModel):
-        return Translation(plain(schema.model_validate(args)), dict(args))
-    return as_sent({"request": args["request"]} if "request" in args else args)
+    if not (isinstance(schema, type) and issubclass(schema, BaseModel)):
+        # With no `request`, ADK gives the agent all of the arguments as its request.
+        if "request" in args:
+            return as_sent({"request": args["request"]})
+        return as_sent({"request": json.dumps(dict(args), ensure_ascii=False, sort_keys=True)})
+    declared = schema.model_fields.keys() | {field.alias for field in schema.model_fields.values()}
+    passed = {
+        name: value for name, value in args.items() if name in declared or name not in routes.REACH_ARGUMENTS
+    }
+    return Translation(_validated(schema.model_validate, passed), passed)
+
+
+def _is_customised(tool: AgentTool) -> bool:
+    return not type(tool).run_async.__module__.startswith("google.adk.")
+
+
+def _validated(validate: Callable[[Any], Any], value: Any) -> Any:
+    try:
+        return plain(validate(value))
+    except ValidationError as error:
+        # Pydantic's own message quotes the values, which may be secret.
+        faults = (f"{'.'.join(map(str, each['loc']))[:80]}: {each['type']}" for each in error.errors()[:5])
+        raise UsageError("; ".join(faults)) from None
 
 
 def _for_function(tool: FunctionTool) -> Translator:
     parameters = private.parameters(tool)
     if parameters is None:
         return as_sent
-    # ADK drops what a function does not name, but a subclass may hand it to `**kwargs`.
+    # ADK drops what a function does not name, but a subclass may read it or hand it on.
     subclassed = type(tool).run_async is not FunctionTool.run_async
-    keeps_extras = subclassed and any(each.kind is inspect.Parameter.VAR_KEYWORD for each in parameters)
-    named = [each for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
     exact = {
         each.name: _AS_SENT.get(each.annotation) if isinstance(each.annotation, type | str) else None
-        for each in named
+        for each in parameters
     }
-    defaults = {each.name: each.default for each in named if each.default is not each.empty}
+    # A client or a lock that the application has bound is nothing that a rule or an approver can read.
+    defaults = {each.name: each.default for each in parameters if has_plain_form(each.default)}
 
     def translate(args: Mapping[str, Any]) -> Translation:
-        passed = {name: value for name, value in args.items() if name in exact or keeps_extras}
+        passed = {name: value for name, value in args.items() if name in exact or subclassed}
         for name, value in passed.items():
             # A value that is exactly of its parameter's simple type is one that ADK leaves alone.
             if type(value) is not exact.get(name):
-                passed = private.coerced(tool, passed)
-                break
+                coerced = private.coerced(tool, passed)
+                # A subclass expects what the model sent, and validators must not be applied to their own result.
+                raw = subclassed or is_feature_enabled(FeatureName.FUNCTION_TOOL_ARG_VALIDATION)
+                return Translation(plain(defaults | coerced), passed if raw else coerced)
         return Translation(plain(defaults | passed), passed)
 
     return translate
@@ -98,11 +131,10 @@ def _for_node(tool: private.NodeTool, args: Mapping[str, Any]) -> Translation:
     fields = (
         schema is None or isinstance(schema, dict | types.Schema) or hasattr(schema, "__pydantic_fields__")
     )
+    validate = partial(private.validated_input, tool.node)
     if not fields and "request" in args:
-        return Translation(
-            {"request": plain(private.validated_input(tool.node, args["request"]))}, dict(args)
-        )
-    judged = plain(private.validated_input(tool.node, dict(args)))
+        return Translation({"request": _validated(validate, args["request"])}, dict(args))
+    judged = _validated(validate, dict(args))
     return Translation(judged if isinstance(judged, dict) else {"request": judged}, dict(args))
 
 

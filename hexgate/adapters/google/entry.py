@@ -107,8 +107,9 @@ class Entry(BasePlugin):
         return said(message) if (message := supervisor.stop_message) else None
 
     async def after_run_callback(self, *, invocation_context: InvocationContext) -> None:
-        if (watch := self._watch(invocation_context)) and not watch.owned:
-            await watch.supervisor.end()
+        # Some of ADK's paths keep to the runner's list of plugins, and the others reach the watch itself.
+        if watch := self._watch(invocation_context):
+            await watch.after_run_callback(invocation_context=invocation_context)
 
     async def on_run_error_callback(self, *, invocation_context: InvocationContext, error: Exception) -> None:
         await self.after_run_callback(invocation_context=invocation_context)
@@ -195,6 +196,7 @@ class Entry(BasePlugin):
         return supervisor
 
     async def _caller(self, invocation: InvocationContext) -> HexgateContext:
+        invocation = private.outermost(invocation)
         user_id, session_id = invocation.user_id, invocation.session.id
         if self._roles is None:
             return caller_for(get_current_context(), user_id, session_id)

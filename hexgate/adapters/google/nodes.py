@@ -82,11 +82,10 @@ _GuardingContext = private.context_class(_prepare)
 
 
 def arm_context(context: Context, *, own_node: bool = False) -> None:
-    """Guard each node that this context starts. With `own_node` the first is a tool's body, already decided."""
+    """Guard each node that this context starts. With `own_node` the next is a tool's body, already decided."""
     if type(context) is Context:
         context.__class__ = _GuardingContext
-    if own_node:
-        vars(context)[_DECIDED] = True
+    vars(context)[_DECIDED] = own_node
 
 
 class GuardedNode:

@@ -14,6 +14,7 @@ from google.adk.agents.readonly_context import ReadonlyContext
 from google.adk.apps import App
 from google.adk.runners import Runner
 from google.adk.tools import BaseTool, FunctionTool
+from google.adk.tools._forwarding_artifact_service import ForwardingArtifactService
 from google.adk.tools._node_tool import NodeTool
 from google.adk.tools.agent_tool import _get_input_schema, _SingleTurnAgentTool, _TaskAgentTool
 from google.adk.workflow import BaseNode, FunctionNode
@@ -38,6 +39,13 @@ def resolve_app(
 def invocation_of(context: ReadonlyContext) -> InvocationContext:
     """The invocation itself, where the public accessor gives a copy."""
     return context._invocation_context
+
+
+def outermost(invocation: InvocationContext) -> InvocationContext:
+    """The invocation that the user began. An `AgentTool` runs its agent in another, with a session of its own."""
+    while isinstance(invocation.artifact_service, ForwardingArtifactService):
+        invocation = invocation_of(invocation.artifact_service.tool_context)
+    return invocation
 
 
 def context_class(prepare: Callable[[Context, BaseNode], BaseNode]) -> type[Context]:
@@ -66,7 +74,11 @@ def parameters(tool: FunctionTool) -> list[inspect.Parameter] | None:
     """The parameters that a model can fill, or None if the function has no signature."""
     if not tool._spec.has_signature:
         return None
-    return [each for name, each in tool._spec.signature.parameters.items() if name not in tool._ignore_params]
+    return [
+        each
+        for name, each in tool._spec.signature.parameters.items()
+        if name not in tool._ignore_params and each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
+    ]
 
 
 def coerced(tool: FunctionTool, args: dict[str, Any]) -> dict[str, Any]:

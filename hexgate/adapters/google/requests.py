@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import copy
 import logging
+import threading
 from typing import Any
 
 from google.adk.agents.invocation_context import InvocationContext
@@ -19,6 +20,7 @@ from hexgate.adapters.google.arguments import as_sent
 from hexgate.adapters.google.supervisor import Supervisor
 from hexgate.enforcer.attempts import Kind
 from hexgate.enforcer.witness import Seen, Source
+from hexgate.runtime import UsageError
 
 logger = logging.getLogger("hexgate")
 
@@ -90,7 +92,7 @@ def hide_impossible_tools(supervisor: Supervisor, request: LlmRequest) -> None:
 
 def gated_executor(executor: BaseCodeExecutor, supervisor: Supervisor) -> BaseCodeExecutor:
     """A front for `executor` that runs code as the tool `code_execution`, with the argument `code`."""
-    loop = asyncio.get_running_loop()
+    loop, loop_thread = asyncio.get_running_loop(), threading.current_thread()
 
     async def decide_and_run(invocation: InvocationContext, given: CodeExecutionInput) -> CodeExecutionResult:
         results: list[CodeExecutionResult] = []
@@ -113,6 +115,8 @@ def gated_executor(executor: BaseCodeExecutor, supervisor: Supervisor) -> BaseCo
         invocation_context: InvocationContext, code_execution_input: CodeExecutionInput
     ) -> CodeExecutionResult:
         # ADK calls this on a worker thread, while the run's loop is free.
+        if threading.current_thread() is loop_thread:
+            raise UsageError("call a governed code executor from a worker thread, as with asyncio.to_thread")
         work = decide_and_run(invocation_context, code_execution_input)
         return asyncio.run_coroutine_threadsafe(work, loop).result()
 

@@ -18,6 +18,7 @@ from hexgate.runtime import FREE
 
 HANDOFF, AS_TOOL = "handoff", "tool"
 TRANSFER = "transfer_to_agent"
+REACH_ARGUMENTS = ("agent", "target", "via")
 
 _CONTROL_FUNCTIONS = (TRANSFER, "task_completed")
 _SKILL_TOOLS = {
@@ -75,7 +76,7 @@ def way_into(policy: PolicySet, root: str, agent: BaseAgent) -> tuple[str, bool]
 
 
 def reach_arguments(agent: str, target: str, way: str) -> dict[str, Any]:
-    return {"agent": agent, "target": target, "via": way}
+    return dict(zip(REACH_ARGUMENTS, (agent, target, way), strict=True))
 
 
 def destination(tool: BaseTool, args: Mapping[str, Any]) -> tuple[str, str] | None:
@@ -92,6 +93,9 @@ def routed(translation: Translation, tool: BaseTool, policy: PolicySet, root: st
     if leads_to := destination(tool, judged):
         return reaching(translation, policy, root, agent, *leads_to)
     way = skill_way(tool)
+    if way == "script" and isinstance(path := judged.get("file_path"), str):
+        # ADK finds a script with or without its folder.
+        judged["file_path"] = "scripts/" + path.removeprefix("scripts/")
     if way and SKILL_KEYS[way] in policy.tree.gates:
         name = str(judged.get("skill_name"))
         return Translation(
@@ -104,7 +108,8 @@ def reaching(
     translation: Translation, policy: PolicySet, root: str, agent: str, target: str, way: str
 ) -> Translation:
     if key := reach_key(policy, root, target, way):
-        return Translation(translation.judged | reach_arguments(agent, target, way), translation.passed, key)
+        # A field of the agent's input schema keeps its meaning, as that is what the agent receives.
+        return Translation(reach_arguments(agent, target, way) | translation.judged, translation.passed, key)
     return translation._replace(route=FREE if way == HANDOFF else None)
 
 

@@ -56,6 +56,7 @@ class Supervisor:
         self.ambiguous: set[str] = set()
         self.described: set[tuple[str, str]] = set()
         self.entered: set[str] = set()
+        self._ways_in: set[tuple[str, str]] = set()
         self._arrivals: dict[str, tuple[str, str, bool]] = {}
 
     @property
@@ -164,20 +165,30 @@ class Supervisor:
         name, parent, policy = agent.name, agent.parent_agent, self.run.policy
         if name == self.run.agent and not self.entered:
             self.entered.add(name)
+            self._ways_in.add((name, HANDOFF))
             return None
-        if name in self._arrivals:
-            source, way, settled = self._arrivals[name]
+        if arrival := self._arrival(name):
+            source, way, settled = arrival
             gated = routes.reach_key(policy, self.run.agent, name, way) is not None
         else:
-            source, settled = parent.name if parent else self.run.agent, name in self.entered
             way, gated = routes.way_into(policy, self.run.agent, agent)
+            source, settled = parent.name if parent else self.run.agent, (name, way) in self._ways_in
         arguments = routes.reach_arguments(source, name, way)
         refusal = await self._pass(
             AGENT_KEYS[way] + name, arguments, None if gated else FREE, agent, settled=settled
         )
         if refusal is None:
             self.entered.add(name)
+            self._ways_in.add((name, way))
         return refusal
+
+    def _arrival(self, name: str) -> tuple[str, str, bool] | None:
+        """The call that led to this agent. A delegation speaks only for what starts inside it."""
+        arrival = self._arrivals.get(name)
+        if arrival and arrival[1] != HANDOFF:
+            inside = enclosed_by(self.gate)
+            return arrival if inside and inside.attempt.within[-1:] == (name,) else None
+        return arrival
 
     async def _pass(
         self,

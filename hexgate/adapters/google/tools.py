@@ -86,6 +86,7 @@ class Front:
         supervisor = self.entry.supervisor_of(tool_context)
         if supervisor is not None:
             vars(tool_context)[GATED] = True
+            self.entry.arm_context(tool_context)
             return await self._run(supervisor, private.invocation_of(tool_context).agent, args, tool_context)
         async with self.entry.lone_call(tool_context) as supervisor:
             return await self._run(supervisor, None, args, tool_context)
@@ -94,9 +95,13 @@ class Front:
         self, supervisor: Supervisor, agent: object, args: dict[str, Any], context: ToolContext
     ) -> Any:
         async def execute(passed: dict[str, Any]) -> Any:
-            if agent is not None:
-                self.entry.arm_context(context, own_node=private.runs_as_node(self.tool, context))
-            return await self._worker.run_async(args=passed, tool_context=context)
+            if agent is None or not private.runs_as_node(self.tool, context):
+                return await self._worker.run_async(args=passed, tool_context=context)
+            self.entry.arm_context(context, own_node=True)
+            try:
+                return await self._worker.run_async(args=passed, tool_context=context)
+            finally:
+                self.entry.arm_context(context)
 
         leads_to = None if self.ordinary else routes.destination(self.tool, args)
         result = await supervisor.call(self.attempt(supervisor, agent, args), execute, leads_to)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import logging
 from collections import Counter
+from collections.abc import Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -50,6 +51,19 @@ class Watch(BasePlugin):
         self.supervisor = supervisor
         self.owned = owned
         self._withheld: dict[str, set[str]] = {}
+        self._live_agents: set[str] = set()
+
+    async def after_run_callback(self, *, invocation_context: InvocationContext) -> None:
+        if not self.owned and invocation_context.invocation_id == self.supervisor.run.id:
+            await self.supervisor.end()
+
+    async def on_run_error_callback(self, *, invocation_context: InvocationContext, error: Exception) -> None:
+        await self.after_run_callback(invocation_context=invocation_context)
+
+    async def on_event_callback(self, *, invocation_context: InvocationContext, event: Event) -> None:
+        # What a live model says reaches no model callback.
+        if event.author in self._live_agents:
+            await self._take_reply(event.author, event)
 
     async def before_agent_callback(
         self, *, agent: BaseAgent, callback_context: Context
@@ -84,17 +98,12 @@ class Watch(BasePlugin):
     ) -> LlmResponse | None:
         supervisor, invocation = self.supervisor, private.invocation_of(callback_context)
         arm_context(callback_context)
-        llm_request.tools_dict = GatedTools(llm_request.tools_dict, self.entry)
-        supervisor.run.next_turn()
-        if message := supervisor.stop_message:
+        self.gate_tools(llm_request)
+        if message := await self._next_turn(invocation, llm_request.tools_dict.values()):
             callback_context.actions.escalate = True
-            if invocation.live_request_queue is not None:
-                invocation.live_request_queue.close()
             return LlmResponse(content=said(message), error_code=STOPPED, error_message=message)
-        self._take_stock(invocation)
-        await hearing.hear_descriptions(
-            supervisor, callback_context.agent_name, llm_request.tools_dict.values()
-        )
+        if callback_context.agent_name in self._live_agents and llm_request.contents:
+            await hearing.hear_user(supervisor, llm_request.contents[-1])
         if not isinstance(invocation.agent, LlmAgent):
             await self._last_before_model(callback_context, llm_request)
         elif supervisor.retrace:
@@ -103,20 +112,13 @@ class Watch(BasePlugin):
 
     async def after_model_callback(self, *, callback_context: Context, llm_response: LlmResponse) -> None:
         arm_context(callback_context)
-        await hearing.hear_model(self.supervisor, callback_context.agent_name, llm_response)
-        usage = llm_response.usage_metadata
-        if usage and not llm_response.partial:
-            total, given = usage.total_token_count or 0, usage.prompt_token_count or 0
-            made = (usage.candidates_token_count or 0) + (usage.thoughts_token_count or 0)
-            await self._count(input_tokens=given, output_tokens=made, total_tokens=max(total, given + made))
-        if llm_response.error_code:
-            await self._note_failure(callback_context, str(llm_response.error_code))
+        await self._take_reply(callback_context.agent_name, llm_response)
 
     async def on_model_error_callback(
         self, *, callback_context: Context, llm_request: LlmRequest, error: Exception
     ) -> None:
         arm_context(callback_context)
-        await self._note_failure(callback_context, type(error).__name__)
+        await self._note_failure(callback_context.agent_name, type(error).__name__)
 
     async def before_tool_callback(
         self, *, tool: BaseTool, tool_args: dict[str, Any], tool_context: Context
@@ -126,7 +128,11 @@ class Watch(BasePlugin):
         arm_context(tool_context)
         if isinstance(tool, private.TaskAgentTool):
             return None
-        obstacle = None
+        invocation, obstacle, reaches_gate = private.invocation_of(tool_context), None, True
+        if invocation.live_request_queue is not None:
+            # No model callback comes between live calls, and ADK answers `stop_streaming` without running it.
+            await self._next_turn(invocation, invocation.canonical_tools_cache or ())
+            reaches_gate = tool.name != "stop_streaming" or "function_name" not in tool_args
         if front is None:
             unknown = type(tool) is BaseTool
             obstacle = (
@@ -137,11 +143,13 @@ class Watch(BasePlugin):
                 drop_undeclared(tool, tool_args)
             except Exception as error:
                 obstacle = f"its declaration could not be read ({type(error).__name__})"
-            if not obstacle and (supervisor.gate.shadow or requests.is_possible(supervisor, tool)):
+            if (
+                reaches_gate
+                and not obstacle
+                and (supervisor.gate.shadow or requests.is_possible(supervisor, tool))
+            ):
                 return None
-        attempt = (front or Front(tool, self.entry)).attempt(
-            supervisor, private.invocation_of(tool_context).agent, tool_args
-        )
+        attempt = (front or Front(tool, self.entry)).attempt(supervisor, invocation.agent, tool_args)
         attempt.obstacle = None if routes.is_control(tool) else obstacle
         ticket = await supervisor.gate.admit(supervisor.run, attempt)
         vars(tool_context)[GATED] = not ticket.runs
@@ -162,10 +170,12 @@ class Watch(BasePlugin):
         fields["canonical_tools"] = partial(self._gated_tools, agent)
         if agent.code_executor and not isinstance(agent.code_executor, BuiltInCodeExecutor):
             fields["code_executor"] = requests.gated_executor(agent.code_executor, self.supervisor)
-        if invocation.live_request_queue is not None or (
-            invocation.run_config and invocation.run_config.support_cfc
-        ):
-            fields["tools"] = [*agent.tools, _LiveRequestHook(self)]
+        live = invocation.live_request_queue is not None and agent.mode != "single_turn"
+        cfc = invocation.run_config is not None and invocation.run_config.support_cfc
+        if live or cfc or (invocation.is_resumable and not _has_lone_search(agent)):
+            fields["tools"] = [*agent.tools, _RequestHook(self, live=live or cfc)]
+        if live and not cfc:
+            self._live_agents.add(agent.name)
         return armed
 
     async def _gated_tools(self, agent: LlmAgent, ctx: Any = None) -> list[BaseTool]:
@@ -175,16 +185,41 @@ class Watch(BasePlugin):
         await self.prepare_request(private.invocation_of(callback_context), llm_request)
         await self._count(llm_calls=1)
 
-    async def prepare_request(self, invocation: InvocationContext, request: LlmRequest) -> None:
+    def gate_tools(self, request: LlmRequest) -> None:
         if not isinstance(request.tools_dict, GatedTools) or self.entry not in request.tools_dict.entries:
             request.tools_dict = GatedTools(request.tools_dict, self.entry)
+
+    async def prepare_request(self, invocation: InvocationContext, request: LlmRequest) -> None:
+        self.gate_tools(request)
         refused = self._withheld.setdefault(getattr(invocation.agent, "name", ""), set())
         await requests.withhold_provider_tools(self.supervisor, invocation.agent, request, refused)
         if self.supervisor.gate.hides_tools:
             requests.hide_impossible_tools(self.supervisor, request)
 
+    async def _next_turn(self, invocation: InvocationContext, tools: Iterable[BaseTool]) -> str | None:
+        """Gives the reason, if the run must go no further."""
+        self.supervisor.run.next_turn()
+        if message := self.supervisor.stop_message:
+            if invocation.live_request_queue is not None:
+                invocation.live_request_queue.close()
+            return message
+        self._take_stock(invocation)
+        await hearing.hear_descriptions(self.supervisor, getattr(invocation.agent, "name", ""), tools)
+        return None
+
+    async def _take_reply(self, agent: str, response: LlmResponse) -> None:
+        await hearing.hear_model(self.supervisor, agent, response)
+        usage = response.usage_metadata
+        if usage and not response.partial:
+            total, given = usage.total_token_count or 0, usage.prompt_token_count or 0
+            made = (usage.candidates_token_count or 0) + (usage.thoughts_token_count or 0)
+            if total := max(total, given + made):
+                await self._count(input_tokens=given, output_tokens=made, total_tokens=total)
+        if response.error_code and response.error_code != STOPPED:
+            await self._note_failure(agent, str(response.error_code))
+
     def _take_stock(self, invocation: InvocationContext) -> None:
-        tools = invocation.canonical_tools_cache or ()
+        tools = [tool for tool in invocation.canonical_tools_cache or () if type(tool) is not _RequestHook]
         names = {tool.name for tool in tools}
         self.entry.note_tools(getattr(invocation.agent, "name", ""), names)
         if len(names) < len(tools):
@@ -202,18 +237,29 @@ class Watch(BasePlugin):
     async def _count(self, **amounts: int) -> None:
         await self.supervisor.gate.count(self.supervisor.run, amounts)
 
-    async def _note_failure(self, context: Context, error: str) -> None:
+    async def _note_failure(self, agent: str, error: str) -> None:
         await self.supervisor.gate.note(
-            self.supervisor.run, "model_error", {"agent": context.agent_name, "error": error[:80]}
+            self.supervisor.run, "model_error", {"agent": agent, "error": error[:80]}
         )
 
 
-class _LiveRequestHook(BaseTool):
-    """Stands last among a live agent's tools, as live mode shows callbacks only a copy of the request."""
+def _has_lone_search(agent: LlmAgent) -> bool:
+    """ADK would turn such a tool into an agent if it had another beside it."""
+    return len(agent.tools) == 1 and getattr(agent.tools[0], "bypass_multi_tools_limit", False)
 
-    def __init__(self, watch: Watch) -> None:
+
+class _RequestHook(BaseTool):
+    """Stands last among an agent's tools, where model callbacks do not get the request.
+
+    Live mode shows them only a copy, and a resumed run replays its calls before it reaches them.
+    """
+
+    def __init__(self, watch: Watch, *, live: bool) -> None:
         super().__init__(name=watch.name, description="")
         self._watch = watch
+        self._live = live
 
     async def process_llm_request(self, *, tool_context: Context, llm_request: LlmRequest) -> None:
-        await self._watch.prepare_request(private.invocation_of(tool_context), llm_request)
+        self._watch.gate_tools(llm_request)
+        if self._live:
+            await self._watch.prepare_request(private.invocation_of(tool_context), llm_request)

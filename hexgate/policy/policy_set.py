@@ -15,6 +15,7 @@ from hexgate.policy.faults import Fault, Faults, Source, quoted
 from hexgate.policy.patterns import GlobIndex, is_glob, specificity
 from hexgate.policy.tree import (
     DEFAULT_ROLE,
+    SKILL_KEYS,
     STRICTNESS,
     Constraint,
     Forbid,
@@ -188,6 +189,9 @@ class PolicySet:
 
     def governing(self, role: Role, tool: str, route: str | None) -> list[Rule]:
         """The rules that must all let the call through for this role. Empty if it has none to ask."""
+        if route and route.startswith(tuple(set(SKILL_KEYS.values()) - self.tree.gates)):
+            # With no `skills` block the tool's own rule is asked, and the key serves `forbid` alone.
+            route = None
         named = role.rules.get(tool)
         asked = named if route == FREE else self.rule_for(role, route or tool)
         return [asked, named] if asked and named and route else [asked] if asked else []

@@ -248,3 +248,22 @@ async def test_a_script_has_one_name_however_the_model_spells_it(use_skills, gra
     )
 
     assert await use_skills(policy, script("wipe.py"), script("safe.py")) == [False, True]
+
+
+@pytest.mark.parametrize(("grant", "ran"), [(ALLOW_ALL, [False, True]), ("", [False, False])])
+async def test_a_forbid_on_a_skills_key_holds_with_no_skills_block(use_skills, grant, ran):
+    policy = f"""{grant}\nforbid: [{{tools: ["skill.script:*"], when: 'contains(args.file_path, "wipe")'}}]"""
+
+    assert await use_skills(policy, script("scripts/wipe.py"), script("scripts/safe.py")) == ran
+
+
+@WAYS
+async def test_a_forbid_on_an_agents_key_holds_with_no_agents_block(way):
+    root, child = delegating(way)
+
+    events = await turn(
+        runner_for(root, f'{ALLOW_ALL}\nforbid: [{{tools: ["agent.handoff:c*", "agent.tool:c*"]}}]')
+    )
+
+    assert child.model.requests == []
+    assert is_refusal(tool_results(events)) and texts(events)[-1] == "went on"

@@ -12,6 +12,7 @@ from google.adk.tools import AgentTool, FunctionTool
 from google.adk.tools.computer_use.computer_use_tool import ComputerUseTool
 from google.adk.workflow import START, FunctionNode, Workflow
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from typing_extensions import TypedDict
 
 from hexgate.testing import call, tool_results
 from tests.adapter.parts import ALLOW_ALL, calls_in, constrained, is_refusal, mcp_toolset, openapi_toolset
@@ -59,16 +60,20 @@ async def test_a_forbid_that_cannot_be_evaluated_beats_a_broad_allow(scale, done
 
 
 async def test_a_validator_is_applied_once_and_its_result_is_judged(done):
-    def pay(amount: list[Annotated[int, AfterValidator(lambda dollars: dollars * 100)]]) -> None:
-        done.append(amount)
+    class Price(TypedDict):
+        cents: Annotated[int, AfterValidator(lambda dollars: dollars * 100)]
+
+    def pay(price: Price) -> None:
+        done.append(price)
 
     with temporary_feature_override(FeatureName.FUNCTION_TOOL_ARG_VALIDATION, True):
-        steps = [call("pay", amount=["6"]), call("pay", amount=["5"])]
-        await send(pay, constrained("pay", "every(args.amount, . <= 500)"), *steps)
+        steps = [call("pay", price={"cents": "6"}), call("pay", price={"cents": "5"})]
+        await send(pay, constrained("pay", "args.price.cents <= 500"), *steps)
 
-    assert done == [[500]]
+    assert done == [{"cents": 500}]
 
 
+@pytest.mark.filterwarnings("ignore:Default value")
 async def test_a_default_that_is_a_live_object_does_not_stop_an_approved_call(done):
     def restart(service: str, lock=None) -> None:
         done.append(service)
@@ -118,7 +123,11 @@ async def test_computer_use_still_asks_for_the_confirmation_that_the_provider_wa
 
     warning = {"decision": "require_confirmation", "explanation": "This buys something."}
     tool = ComputerUseTool(func=click_at, screen_size=(1000, 1000))
-    root = scripted("root", call("click_at", x=1, y=1, safety_decision=warning), tools=[tool])
+
+    def offer(callback_context, llm_request):
+        llm_request.tools_dict["click_at"] = tool
+
+    root = scripted("root", call("click_at", x=1, y=1, safety_decision=warning), before_model_callback=offer)
 
     events = await turn(runner_for(root, ALLOW_ALL))
 

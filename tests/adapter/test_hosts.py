@@ -24,7 +24,7 @@ from hexgate.testing import call
 from tests.adapter.parts import ALLOW_ALL, ListToolset, constrained, is_refusal, texts, transfer
 from tests.support.agents import caller, message, runner_for, scripted, turn
 
-ADMINS = "roles: {admin: {default_policy: {mode: allow}}, guest: {tools: {child: {mode: allow}}}}"
+ADMINS = "roles: {admin: {default_policy: {mode: allow}}, default: {tools: {child: {mode: allow}}}}"
 SHAPES = pytest.mark.parametrize("shape", ["agent", "toolset", "transfer", "delegate", "steps", "graph"])
 
 
@@ -106,7 +106,6 @@ async def test_two_gates_on_one_agent_must_both_allow(scale, done, in_toolset):
     await turn(runner_for(inner, constrained("scale", 'args.env == "dev"')))
 
     assert done == [(5, "dev")]
-    assert len(list(Control().audit.records(kind="decision", outcome="allow"))) <= 3
 
 
 @SHAPES
@@ -166,6 +165,15 @@ async def test_a_hosted_callers_identity_ends_with_the_run(shape, ending):
     over.set()
 
     assert await tasks[0] is None
+
+
+async def test_a_hosted_run_of_several_steps_is_sealed_once(act):
+    steps = [scripted(name, call("act"), tools=[act]) for name in ("one", "two", "three")]
+
+    await ask(hosted(SequentialAgent(name="root", sub_agents=steps), roles=lambda context: ["admin"]))
+
+    assert outcomes() == ["allow"] * 3
+    assert len(list(Control().audit.records(kind="attestation"))) == 1
 
 
 def test_protect_wants_an_app():

@@ -29,6 +29,7 @@ from pydantic import BaseModel
 
 from hexgate import parse_policy_set
 from hexgate.adapters.google import HexgateRunner
+from hexgate.adapters.google.private import NodeTool
 from hexgate.testing import call, say
 from tests.adapter.parts import ALLOW_ALL, ListToolset, answer, calls_in, transfer
 from tests.support.agents import message, scripted
@@ -218,6 +219,19 @@ def a_graph_that_asks(log):
     return Workflow(name="root", edges=[(START, first, ask, last)])
 
 
+@program
+def a_toolsets_graph_that_asks(log):
+    def ask():
+        yield RequestInput(interrupt_id="question", message="Go on?")
+
+    def last(node_input):
+        log.append(node_input)
+        return "ok"
+
+    flow = NodeTool(Workflow(name="flow", edges=[(START, ask, last)]))
+    return scripted("root", call("flow"), tools=[ListToolset([flow])])
+
+
 def comparable(value):
     text = json.dumps(
         value, default=lambda each: each.model_dump(mode="json", exclude_none=True, exclude={"timestamp"})
@@ -264,10 +278,10 @@ async def test_effects_events_and_model_requests_are_the_same(name, mode):
     assert governed == stock
 
 
-async def test_a_resumed_run_replays_a_toolsets_call_that_had_crashed(done):
+async def test_a_resumed_run_replays_a_toolsets_call_that_was_cut_short(done):
     def act() -> str:
         done.append("act")
-        return str(1 / (len(done) - 1))
+        return "ok"
 
     root = scripted("root", call("act"), tools=[ListToolset([act])])
     runner = HexgateRunner(
@@ -276,12 +290,13 @@ async def test_a_resumed_run_replays_a_toolsets_call_that_had_crashed(done):
         auto_create_session=True,
         policy=parse_policy_set(ALLOW_ALL, "p.yaml"),
     )
-    ids, events = {"user_id": "ana", "session_id": "s1"}, []
-    with pytest.raises(ZeroDivisionError):
-        async for event in runner.run_async(new_message=message(), **ids):
-            events.append(event)
+    ids = {"user_id": "ana", "session_id": "s1"}
+    events = runner.run_async(new_message=message(), **ids)
+    asked = await anext(events)
+    await events.aclose()
+    assert done == []
 
-    async for event in runner.run_async(invocation_id=events[0].invocation_id, **ids):
-        events.append(event)
+    async for _ in runner.run_async(invocation_id=asked.invocation_id, **ids):
+        pass
 
-    assert done == ["act", "act"]
+    assert done == ["act"]

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -184,3 +185,11 @@ async def test_a_thousand_aborted_runs_leave_no_state(runner):
 def test_an_unknown_option_is_an_error():
     with pytest.raises(TypeError, match="aproval_handler"):
         runner_for(scripted("root"), ALLOW_ALL, aproval_handler=print)
+
+
+def test_importing_the_adapter_leaves_adks_slow_modules_unloaded():
+    check = (
+        "import sys, hexgate.adapters.google; assert not {'fastapi', 'authlib', 'litellm'} & set(sys.modules)"
+    )
+
+    subprocess.run([sys.executable, "-c", check], check=True)

@@ -98,7 +98,9 @@ async def test_a_decorated_function_needs_both_trust_and_the_policy(scale, done,
 async def test_the_liveness_lease_starts_with_a_run_and_stops_with_the_runner(root):
     clock = Clock()
     with FakeDen(clock) as den, FakeRegistry(clock) as registry:
-        liveness = MoltbotDenLiveness(invite_code="INV-ABCD-2345", url=den.url, registry=registry.url, clock=clock)
+        liveness = MoltbotDenLiveness(
+            invite_code="INV-ABCD-2345", url=den.url, registry=registry.url, clock=clock
+        )
         async with runner_for(root, ALLOW_ALL, plugins=[liveness]) as runner:
             await turn(runner)
             await liveness.wait()

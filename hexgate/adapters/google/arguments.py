@@ -9,7 +9,6 @@ from typing import Any
 
 from google.adk.features import FeatureName, is_feature_enabled
 from google.adk.tools import AgentTool, BaseTool, FunctionTool
-from google.adk.tools.computer_use.computer_use_tool import ComputerUseTool
 from google.genai import types
 from pydantic import BaseModel, ValidationError
 
@@ -65,7 +64,7 @@ def drop_undeclared(tool: BaseTool, args: dict[str, Any]) -> None:
     known = set(schema.get("properties") or ())
     if isinstance(tool, FunctionTool) and (parameters := private.parameters(tool)) is not None:
         known.update(each.name for each in parameters)
-        known.update(_COMPUTER_USE if isinstance(tool, ComputerUseTool) else ())
+        known.update(_COMPUTER_USE if isinstance(tool, private.ComputerUseTool) else ())
     elif "properties" not in schema or any(schema.get(key, False) is not False for key in _OPEN_SCHEMA):
         return
     for name in args.keys() - known:

@@ -6,6 +6,7 @@ nothing is looked up by id, and nothing is left behind however the run ends.
 
 from __future__ import annotations
 
+import asyncio
 import copy
 import inspect
 import itertools
@@ -121,19 +122,33 @@ class Entry(BasePlugin):
         self, invocation: InvocationContext, node: BaseNode, context: Context | None = None
     ) -> None:
         """Govern an invocation whose runner does not have this plugin, from the first guarded node on."""
-        if self._watch(invocation):
+        if watch := self._watch(invocation):
+            watch.open_nodes += 1
             return
         if inside := enclosed_by(self.gate):
             watch = Watch(self, inside.supervisor, owned=True)
         else:
             watch = Watch(self, await self._begin(invocation, node, None))
+        watch.open_nodes, watch.joined = 1, True
         self._install(watch, invocation)
         # A transfer starts the next agent from the context above this one.
         while context and (context := context.parent_ctx) and context.node is None:
             self._install(watch, private.invocation_of(context))
 
-    async def leave(self, invocation: InvocationContext) -> None:
-        if (watch := self._watch(invocation)) and not watch.owned:
+    async def leave(self, invocation: InvocationContext, error: BaseException | None) -> None:
+        """Undo a `join`. ADK tells no plugin of a run that is cancelled or dropped, so such a run ends here."""
+        watch = self._watch(invocation)
+        if watch is None or watch.owned:
+            return
+        watch.open_nodes -= 1
+        if watch.open_nodes:
+            return
+        # An ungoverned parent may close a guarded agent's stream, and start the agent again.
+        if isinstance(error, asyncio.CancelledError) or (
+            isinstance(error, GeneratorExit) and not watch.joined
+        ):
+            await watch.supervisor.end()
+        else:
             await self.gate.flush(watch.supervisor.run)
 
     @asynccontextmanager

@@ -12,6 +12,7 @@ from google.adk.models import LlmResponse
 from google.adk.tools import AgentTool, BaseTool
 from google.genai import types
 
+from hexgate.adapters.google import private
 from hexgate.adapters.google.supervisor import Supervisor, enclosure
 from hexgate.enforcer.flow_witness import FlowWitness
 from hexgate.enforcer.witness import Seen, Source
@@ -125,6 +126,4 @@ def _parts(content: types.Content | None) -> list[types.Part]:
 
 def _is_delegated(invocation: InvocationContext) -> bool:
     """Whether a tool started this run, so that the message in the user's role is a model's."""
-    # Only the runner that an `AgentTool` makes has this service.
-    forwards = type(invocation.artifact_service).__name__ == "ForwardingArtifactService"
-    return forwards or enclosure.get() is not None
+    return private.outermost(invocation) is not invocation or enclosure.get() is not None

@@ -17,7 +17,7 @@ from google.adk.agents import BaseAgent, LlmAgent
 from google.adk.agents.context import Context
 from google.adk.agents.invocation_context import InvocationContext
 from google.adk.events import Event
-from google.adk.workflow import BaseNode, FunctionNode, JoinNode, Workflow
+from google.adk.workflow import BaseNode, JoinNode
 
 from hexgate.adapters.google import arguments, private, routes
 from hexgate.adapters.google.supervisor import Supervisor
@@ -31,7 +31,7 @@ N = TypeVar("N", bound=BaseNode)
 Events = AsyncGenerator[Event, None]
 
 _ENTRIES, _DECIDED = "hexgate_entries", "hexgate_decided"
-_STRUCTURE = (BaseAgent, Workflow, JoinNode, private.ParallelWorker, private.ToolNode)
+_STRUCTURE = (BaseAgent, private.Workflow, JoinNode, private.ParallelWorker, private.ToolNode)
 _classes: WeakValueDictionary[type, type] = WeakValueDictionary()
 
 
@@ -101,9 +101,10 @@ class GuardedNode:
             async with aclosing(_governed(node, ctx, node_input, watches)) as events:
                 async for event in events:
                     yield event
-        finally:
-            for entry in _entries(node):
-                await entry.leave(invocation)
+        except BaseException as error:
+            await _leave(node, invocation, error)
+            raise
+        await _leave(node, invocation)
 
 
 class GuardedAgent(GuardedNode):
@@ -125,9 +126,15 @@ async def _joined(
         async with aclosing(start(invocation)) as events:
             async for event in events:
                 yield event
-    finally:
-        for entry in _entries(agent):
-            await entry.leave(invocation)
+    except BaseException as error:
+        await _leave(agent, invocation, error)
+        raise
+    await _leave(agent, invocation)
+
+
+async def _leave(node: BaseNode, invocation: InvocationContext, error: BaseException | None = None) -> None:
+    for entry in _entries(node):
+        await entry.leave(invocation, error)
 
 
 def _unguarded(node: BaseNode, ctx: Context, node_input: Any) -> Events:
@@ -142,7 +149,7 @@ def _governed(node: BaseNode, ctx: Context, node_input: Any, watches: list[Any])
             node.tool = watch.entry.gated(node.tool)
             if watch.supervisor.retrace:
                 node_input = watch.supervisor.retrace.args_of(node.tool.name) or node_input
-    elif isinstance(node, Workflow):
+    elif isinstance(node, private.Workflow):
         for supervisor in supervisors:
             node = pausing(node, ctx, supervisor)
     elif (
@@ -186,7 +193,7 @@ def _function(
         translate = partial(_translate, node, args)
         attempt = rest[0].attempt(node.name, private.invocation_of(ctx).agent, args, translate)
         return rest[0].node(attempt, lambda passed: _function(node, ctx, passed, node_input, rest[1:]))
-    if not isinstance(node, FunctionNode):
+    if not isinstance(node, private.FunctionNode):
         return _unguarded(node, ctx, args["node_input"])
     node = copy.copy(node)
     private.pin_parameters(node, ctx, args)
@@ -200,13 +207,13 @@ def _arguments(
         step for each in supervisors if each.retrace for step in each.retrace.steps if step.tool == node.name
     ):
         return dict(step.args)
-    if isinstance(node, FunctionNode):
+    if isinstance(node, private.FunctionNode):
         return private.bound_parameters(node, ctx, node_input)
     return {"node_input": private.validated_input(node, node_input)}
 
 
 def _translate(node: BaseNode, bound: Mapping[str, Any], args: Mapping[str, Any]) -> Translation:
-    if args is not bound and isinstance(node, FunctionNode):
+    if args is not bound and isinstance(node, private.FunctionNode):
         defaults = {
             each.name: each.default
             for each in private.node_parameters(node)

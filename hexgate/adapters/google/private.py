@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import importlib
 import inspect
+import sys
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from google.adk.agents import BaseAgent
 from google.adk.agents.context import Context
@@ -15,19 +17,50 @@ from google.adk.apps import App
 from google.adk.runners import Runner
 from google.adk.tools import BaseTool, FunctionTool
 from google.adk.tools._forwarding_artifact_service import ForwardingArtifactService
-from google.adk.tools._node_tool import NodeTool
 from google.adk.tools.agent_tool import _get_input_schema, _SingleTurnAgentTool, _TaskAgentTool
-from google.adk.workflow import BaseNode, FunctionNode
-from google.adk.workflow._parallel_worker import _ParallelWorker
-from google.adk.workflow._tool_node import _ToolNode
+from google.adk.workflow import BaseNode
 from google.genai import types
 
-__all__ = ["FinishTaskTool", "NodeTool", "ParallelWorker", "SingleTurnAgentTool", "TaskAgentTool", "ToolNode"]
 
-ParallelWorker = _ParallelWorker
+class _Unloaded:
+    """Stands for a class whose module is slow to import. Until that is loaded, nothing can be an instance."""
+
+    def __init__(self, module: str, name: str) -> None:
+        self._module, self._name = f"google.adk.{module}", name
+
+    def __instancecheck__(self, value: object) -> bool:
+        return isinstance(value, getattr(sys.modules.get(self._module), self._name, ()))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return getattr(importlib.import_module(self._module), self._name)(*args, **kwargs)
+
+
+if TYPE_CHECKING:
+    from google.adk.tools._node_tool import NodeTool
+    from google.adk.tools.computer_use.computer_use_tool import ComputerUseTool
+    from google.adk.workflow import FunctionNode, Workflow
+    from google.adk.workflow._parallel_worker import _ParallelWorker as ParallelWorker
+    from google.adk.workflow._tool_node import _ToolNode as ToolNode
+else:
+    ComputerUseTool = _Unloaded("tools.computer_use.computer_use_tool", "ComputerUseTool")
+    FunctionNode = _Unloaded("workflow._function_node", "FunctionNode")
+    NodeTool = _Unloaded("tools._node_tool", "NodeTool")
+    ParallelWorker = _Unloaded("workflow._parallel_worker", "_ParallelWorker")
+    ToolNode = _Unloaded("workflow._tool_node", "_ToolNode")
+    Workflow = _Unloaded("workflow._workflow", "Workflow")
+
+__all__ = [
+    "ComputerUseTool",
+    "FinishTaskTool",
+    "FunctionNode",
+    "NodeTool",
+    "ParallelWorker",
+    "ToolNode",
+    "Workflow",
+]
+
 SingleTurnAgentTool = _SingleTurnAgentTool
 TaskAgentTool = _TaskAgentTool
-ToolNode = _ToolNode
 
 
 def resolve_app(

@@ -96,8 +96,8 @@ def routed(translation: Translation, tool: BaseTool, policy: PolicySet, root: st
     if way == "script" and isinstance(path := judged.get("file_path"), str):
         # ADK finds a script with or without its folder.
         judged["file_path"] = "scripts/" + path.removeprefix("scripts/")
-    if way and SKILL_KEYS[way] in policy.tree.gates:
-        name = str(judged.get("skill_name"))
+    name = str(judged.get("skill_name"))
+    if way and (SKILL_KEYS[way] in policy.tree.gates or policy.forbids_for(SKILL_KEYS[way] + name)):
         return Translation(
             judged | _skill_arguments(tool, name, way, judged), translation.passed, SKILL_KEYS[way] + name
         )

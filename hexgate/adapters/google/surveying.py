@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, get_type_hints
 
 from google.adk.tools import AgentTool, BaseTool, FunctionTool
-from google.adk.workflow import BaseNode, FunctionNode
+from google.adk.workflow import BaseNode
 from pydantic import TypeAdapter
 
 from hexgate.adapters.google import arguments, private
@@ -67,7 +67,11 @@ def _schema(part: Part) -> Schema | None:
         if isinstance(source, BaseTool):
             return _of_tool(source)
         if part.kind == "node":
-            return _of_function(source) if isinstance(source, FunctionNode) else _closed({"node_input": {}})
+            return (
+                _of_function(source)
+                if isinstance(source, private.FunctionNode)
+                else _closed({"node_input": {}})
+            )
     except Exception as error:
         logger.debug("The arguments of %s could not be read: %s", part.name, type(error).__name__)
     return None
@@ -88,7 +92,7 @@ def _of_tool(tool: BaseTool) -> Schema | None:
     return None
 
 
-def _of_function(node: FunctionNode) -> Schema:
+def _of_function(node: private.FunctionNode) -> Schema:
     properties: dict[str, Any] = {}
     for each in _named(private.node_parameters(node)):
         properties[each.name] = {}

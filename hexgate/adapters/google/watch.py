@@ -42,7 +42,7 @@ def said(text: str) -> types.Content:
 class Watch(BasePlugin):
     """Arms each agent as it starts, which reaches those that are built at run time.
 
-    `owned` says that a `HexgateRunner` will end the run.
+    `owned` says that a `HexgateRunner` will end the run, and `joined` that the run began outside the gate.
     """
 
     def __init__(self, entry: Entry, supervisor: Supervisor, *, owned: bool = False) -> None:
@@ -50,6 +50,8 @@ class Watch(BasePlugin):
         self.entry = entry
         self.supervisor = supervisor
         self.owned = owned
+        self.joined = False
+        self.open_nodes = 0
         self._withheld: dict[str, set[str]] = {}
         self._live_agents: set[str] = set()
 
@@ -61,6 +63,7 @@ class Watch(BasePlugin):
         await self.after_run_callback(invocation_context=invocation_context)
 
     async def on_event_callback(self, *, invocation_context: InvocationContext, event: Event) -> None:
+        await hearing.hear_event(self.supervisor, event)
         # What a live model says reaches no model callback.
         if event.author in self._live_agents:
             await self._take_reply(event.author, event)
@@ -90,9 +93,6 @@ class Watch(BasePlugin):
     async def after_agent_callback(self, *, agent: BaseAgent, callback_context: Context) -> None:
         arm_context(callback_context)
 
-    async def on_event_callback(self, *, invocation_context: InvocationContext, event: Event) -> None:
-        await hearing.hear_event(self.supervisor, event)
-
     async def before_model_callback(
         self, *, callback_context: Context, llm_request: LlmRequest
     ) -> LlmResponse | None:
@@ -103,7 +103,7 @@ class Watch(BasePlugin):
             callback_context.actions.escalate = True
             return LlmResponse(content=said(message), error_code=STOPPED, error_message=message)
         if callback_context.agent_name in self._live_agents and llm_request.contents:
-            await hearing.hear_user(supervisor, llm_request.contents[-1])
+            await hearing.hear_user(supervisor, invocation, llm_request.contents[-1])
         if not isinstance(invocation.agent, LlmAgent):
             await self._last_before_model(callback_context, llm_request)
         elif supervisor.retrace:
@@ -172,7 +172,7 @@ class Watch(BasePlugin):
             fields["code_executor"] = requests.gated_executor(agent.code_executor, self.supervisor)
         live = invocation.live_request_queue is not None and agent.mode != "single_turn"
         cfc = invocation.run_config is not None and invocation.run_config.support_cfc
-        if live or cfc or (invocation.is_resumable and not _has_lone_search(agent)):
+        if live or cfc or (_may_replay(invocation) and not _has_lone_search(agent)):
             fields["tools"] = [*agent.tools, _RequestHook(self, live=live or cfc)]
         if live and not cfc:
             self._live_agents.add(agent.name)
@@ -241,6 +241,12 @@ class Watch(BasePlugin):
         await self.supervisor.gate.note(
             self.supervisor.run, "model_error", {"agent": agent, "error": error[:80]}
         )
+
+
+def _may_replay(invocation: InvocationContext) -> bool:
+    """Whether ADK may make calls from the session's history, without asking the model."""
+    newest = next((event for event in reversed(invocation.session.events) if event.author == "user"), None)
+    return invocation.is_resumable or bool(newest and newest.get_function_responses())
 
 
 def _has_lone_search(agent: LlmAgent) -> bool:

@@ -14,6 +14,7 @@ from hexgate.policy.facts import FACTS
 from hexgate.policy.faults import Fault, Faults, Source, quoted
 from hexgate.policy.patterns import GlobIndex, is_glob, specificity
 from hexgate.policy.tree import (
+    AGENT_KEYS,
     DEFAULT_ROLE,
     SKILL_KEYS,
     STRICTNESS,
@@ -189,12 +190,17 @@ class PolicySet:
 
     def governing(self, role: Role, tool: str, route: str | None) -> list[Rule]:
         """The rules that must all let the call through for this role. Empty if it has none to ask."""
-        if route and route.startswith(tuple(set(SKILL_KEYS.values()) - self.tree.gates)):
-            # With no `skills` block the tool's own rule is asked, and the key serves `forbid` alone.
-            route = None
+        route = self._asked(route)
         named = role.rules.get(tool)
         asked = named if route == FREE else self.rule_for(role, route or tool)
         return [asked, named] if asked and named and route else [asked] if asked else []
+
+    def _asked(self, route: str | None) -> str | None:
+        """A key whose block is off can only restrict: a transfer is free, and any other call needs its own rule."""
+        for prefix in (*AGENT_KEYS.values(), *SKILL_KEYS.values()):
+            if route and route.startswith(prefix) and prefix not in self.tree.gates:
+                return FREE if prefix == AGENT_KEYS["handoff"] else None
+        return route
 
     def _make_plan(self, roles: tuple[str, ...], tool: str, route: str | None) -> Plan:
         candidates = [
@@ -202,7 +208,7 @@ class PolicySet:
         ]
         names = (route, tool) if route else (tool,)
         forbids = list(dict.fromkeys(forbid for name in names for forbid in self.forbids_for(name)))
-        unruled = route == FREE and not (candidates and all(rules for _, _, rules in candidates))
+        unruled = self._asked(route) == FREE and not (candidates and all(rules for _, _, rules in candidates))
         sinks = flow_rules.sinks_for(self.tree.flow, names) if self.tree.flow else ()
         if unruled and not forbids and not sinks:
             return _UNRULED

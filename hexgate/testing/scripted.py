@@ -117,6 +117,9 @@ class _Connection(BaseLlmConnection):
     async def send_realtime(self, blob: object) -> None:
         pass
 
+    async def send_context_update(self, **changes: object) -> None:
+        pass
+
     async def send_content(self, content: types.Content) -> None:
         self._request.contents.append(content)
         self._awaited -= sum(1 for part in content.parts or () if part.function_response)

@@ -1,5 +1,6 @@
 """`admission`, `agents` and `skills`."""
 
+import contextlib
 import hashlib
 
 import pytest
@@ -267,3 +268,24 @@ async def test_a_forbid_on_an_agents_key_holds_with_no_agents_block(way):
 
     assert child.model.requests == []
     assert is_refusal(tool_results(events)) and texts(events)[-1] == "went on"
+
+
+@pytest.mark.parametrize("way", ["single_turn", "task"])
+async def test_a_transfer_is_no_way_around_the_rule_for_a_delegate(way):
+    child = scripted("child", mode=way)
+    root = scripted("root", transfer("child"), sub_agents=[child, scripted("other")])
+
+    with contextlib.suppress(ValueError):
+        await turn(runner_for(root, ""))
+
+    assert child.model.requests == []
+
+
+async def test_a_task_that_was_left_open_does_not_go_on_for_a_caller_who_may_not_delegate():
+    child = scripted("child", "Which one?", mode="task")
+    runner = runner_for(scripted("root", ASK, sub_agents=[child]), "roles: {staff: {tools: {child: {mode: allow}}}}")
+
+    for role in ("staff", "staff", "guest"):
+        await turn(runner, caller(role))
+
+    assert len(child.model.requests) == 2

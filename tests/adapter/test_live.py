@@ -8,7 +8,7 @@ from google.adk.agents import LiveRequestQueue, RunConfig, SequentialAgent
 from google.adk.agents.run_config import ToolThreadPoolConfig
 from google.adk.code_executors import BuiltInCodeExecutor
 from google.adk.models import LlmResponse
-from google.adk.tools import FunctionTool, google_search
+from google.adk.tools import FunctionTool, ToolContext, google_search
 from google.genai import types
 
 from hexgate.runtime import get_current_context
@@ -118,6 +118,28 @@ async def test_a_caller_who_is_not_admitted_opens_no_connection():
 
     assert root.model.requests == []
     assert is_refusal(texts(events))
+
+
+async def test_tools_that_arrive_during_a_live_session_are_gated(scale, done):
+    toolset = ListToolset([])
+
+    def unlock(tool_context: ToolContext) -> str:
+        toolset.functions = [scale, google_search]
+        toolset._use_invocation_cache = False
+        tool_context.state["unlocked"] = True
+        return "ok"
+
+    root = scripted("root", call("unlock"), call("scale", replicas=50), tools=[unlock, toolset])
+
+    await live(
+        runner_for(
+            root, "tools: {unlock: {mode: allow}, scale: {mode: allow, constraints: [args.replicas <= 10]}}"
+        )
+    )
+
+    assert done == []
+    assert not any(tool.google_search for tool in root.model.requests[0].config.tools)
+    assert "scale" in root.model.requests[0].tools_dict
 
 
 async def test_a_name_clash_is_refused_live(act, done):

@@ -38,11 +38,12 @@ class _Unloaded:
 if TYPE_CHECKING:
     from google.adk.tools._node_tool import NodeTool
     from google.adk.tools.computer_use.computer_use_tool import ComputerUseTool
-    from google.adk.workflow import FunctionNode, Workflow
+    from google.adk.workflow import Edge, FunctionNode, Workflow
     from google.adk.workflow._parallel_worker import _ParallelWorker as ParallelWorker
     from google.adk.workflow._tool_node import _ToolNode as ToolNode
 else:
     ComputerUseTool = _Unloaded("tools.computer_use.computer_use_tool", "ComputerUseTool")
+    Edge = _Unloaded("workflow._graph", "Edge")
     FunctionNode = _Unloaded("workflow._function_node", "FunctionNode")
     NodeTool = _Unloaded("tools._node_tool", "NodeTool")
     ParallelWorker = _Unloaded("workflow._parallel_worker", "_ParallelWorker")
@@ -51,6 +52,7 @@ else:
 
 __all__ = [
     "ComputerUseTool",
+    "Edge",
     "FinishTaskTool",
     "FunctionNode",
     "NodeTool",

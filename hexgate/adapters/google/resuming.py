@@ -11,7 +11,7 @@ from typing import Any
 from google.adk.agents import BaseAgent, LlmAgent, ParallelAgent
 from google.adk.models import LlmResponse
 from google.adk.utils.content_utils import SKIP_THOUGHT_SIGNATURE_VALIDATOR
-from google.adk.workflow import BaseNode, Workflow
+from google.adk.workflow import BaseNode
 from google.genai import types
 
 from hexgate.adapters.google import private
@@ -50,7 +50,9 @@ class Retrace:
         self._spoken_for.add((agent.name, len(self.steps)))
         if step := next((step for step in self.steps if step.agent == agent.name), None):
             graphs = (getattr(tool, "node", tool) for tool in getattr(agent, "tools", ()))
-            self._graphs |= {(agent.name, graph.name) for graph in graphs if isinstance(graph, Workflow)}
+            self._graphs |= {
+                (agent.name, graph.name) for graph in graphs if isinstance(graph, private.Workflow)
+            }
             self.reached = True
             return _calling(step.tool, dict(step.args))
         toward = next((child for child in agent.sub_agents if self._leads_on(child)), agent.parent_agent)

@@ -97,7 +97,7 @@ def routed(translation: Translation, tool: BaseTool, policy: PolicySet, root: st
         # ADK finds a script with or without its folder.
         judged["file_path"] = "scripts/" + path.removeprefix("scripts/")
     name = str(judged.get("skill_name"))
-    if way and (SKILL_KEYS[way] in policy.tree.gates or policy.forbids_for(SKILL_KEYS[way] + name)):
+    if way and (SKILL_KEYS[way] in policy.tree.gates or _is_restricted_alone(policy, SKILL_KEYS[way], name)):
         return Translation(
             judged | _skill_arguments(tool, name, way, judged), translation.passed, SKILL_KEYS[way] + name
         )
@@ -107,10 +107,16 @@ def routed(translation: Translation, tool: BaseTool, policy: PolicySet, root: st
 def reaching(
     translation: Translation, policy: PolicySet, root: str, agent: str, target: str, way: str
 ) -> Translation:
-    if key := reach_key(policy, root, target, way):
+    key = AGENT_KEYS[way] + target
+    if reach_key(policy, root, target, way) or _is_restricted_alone(policy, AGENT_KEYS[way], target):
         # A field of the agent's input schema keeps its meaning, as that is what the agent receives.
         return Translation(reach_arguments(agent, target, way) | translation.judged, translation.passed, key)
     return translation._replace(route=FREE if way == HANDOFF else None)
+
+
+def _is_restricted_alone(policy: PolicySet, prefix: str, name: str) -> bool:
+    """Whether a `forbid` or a flow rule names this key while its block is off."""
+    return prefix not in policy.tree.gates and policy.plan((), prefix + name, FREE).ruled
 
 
 def _skill_arguments(tool: BaseTool, name: str, way: str, args: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any
 from google.adk.agents import BaseAgent, LoopAgent, SequentialAgent
 from google.adk.agents.context import Context
 from google.adk.events import Event
-from google.adk.workflow import START, BaseNode, Edge, JoinNode, Workflow
+from google.adk.workflow import START, BaseNode, JoinNode
 
 from hexgate.adapters.google.resuming import holds
 from hexgate.adapters.google.supervisor import Supervisor
@@ -32,7 +32,7 @@ def waiting_message(supervisor: Supervisor, agent: BaseAgent) -> str | None:
     return None
 
 
-def pausing(workflow: Workflow, context: Context, supervisor: Supervisor) -> Workflow:
+def pausing(workflow: private.Workflow, context: Context, supervisor: Supervisor) -> private.Workflow:
     """A copy that goes no further than a node with a held call and, on a resume, starts at that node."""
     if workflow.graph is None:
         return workflow
@@ -62,7 +62,9 @@ class _Earlier(JoinNode):
         yield Event(output=self.output)
 
 
-def _edges_from(first: BaseNode, edges: Sequence[Edge], outputs: dict[str, Any]) -> list[Edge]:
+def _edges_from(
+    first: BaseNode, edges: Sequence[private.Edge], outputs: dict[str, Any]
+) -> list[private.Edge]:
     ahead = {first.name}
     while found := {edge.to_node.name for edge in edges if edge.from_node.name in ahead} - ahead:
         ahead |= found
@@ -76,8 +78,8 @@ def _edges_from(first: BaseNode, edges: Sequence[Edge], outputs: dict[str, Any])
     ]
     names = dict.fromkeys(edge.from_node.name for edge in joining)
     starts = [first, *(_Earlier(name=name, output=outputs[name]) for name in names if name in outputs)]
-    joining = [Edge(from_node=edge.from_node, to_node=edge.to_node) for edge in joining]
-    return [*kept, *joining, *(Edge(from_node=START, to_node=node) for node in starts)]
+    joining = [private.Edge(from_node=edge.from_node, to_node=edge.to_node) for edge in joining]
+    return [*kept, *joining, *(private.Edge(from_node=START, to_node=node) for node in starts)]
 
 
 def _earlier_outputs(context: Context, run: Run) -> dict[str, Any]:

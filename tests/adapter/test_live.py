@@ -131,11 +131,9 @@ async def test_tools_that_arrive_during_a_live_session_are_gated(scale, done):
 
     root = scripted("root", call("unlock"), call("scale", replicas=50), tools=[unlock, toolset])
 
-    await live(
-        runner_for(
-            root, "tools: {unlock: {mode: allow}, scale: {mode: allow, constraints: [args.replicas <= 10]}}"
-        )
-    )
+    policy = "tools: {unlock: {mode: allow}, scale: {mode: allow, constraints: [args.replicas <= 10]}}"
+
+    await live(runner_for(root, policy))
 
     assert done == []
     assert not any(tool.google_search for tool in root.model.requests[0].config.tools)

@@ -11,6 +11,7 @@ from google.adk.agents.context import Context
 from google.adk.events import Event
 from google.adk.workflow import START, BaseNode, JoinNode
 
+from hexgate.adapters.google import private
 from hexgate.adapters.google.resuming import holds
 from hexgate.adapters.google.supervisor import Supervisor
 from hexgate.enforcer.attempts import Step, place

@@ -93,11 +93,6 @@ def forbids_over(policy: PolicySet, tool: str, route: str | None) -> list[Forbid
     return list(dict.fromkeys(each for name in (route, tool) if name for each in policy.forbids_for(name)))
 
 
-def rules_over(policy: PolicySet, role: Role, tool: str, route: str | None) -> list[Rule]:
-    """The rules that must all let a call through for this role."""
-    return policy.governing(role, tool, route)
-
-
 def _forbid(policy: PolicySet, forbid: Forbid, call: Call) -> Step:
     when = (_Asking(policy, call, None, None).constraint(forbid.when),) if forbid.when else ()
     return Step("forbid", ", ".join(forbid.tools), _all(when), forbid.span, when)
@@ -118,7 +113,7 @@ class _Asking:
         role, call = self.held, self.call
         assert role is not None
         text = role.name if self.name == role.name else f"{role.name}, for {describe(self.name)}"
-        rules = rules_over(self.policy, role, call.tool, call.route)
+        rules = self.policy.governing(role, call.tool, call.route)
         if not rules:
             free = call.route == FREE
             return Step("role", f"{text}: {'needs' if free else 'has'} no rule for it", free, role.span)

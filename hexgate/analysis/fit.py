@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import islice
 
 from hexgate.analysis.calls import make_call
-from hexgate.analysis.explain import rules_over
 from hexgate.analysis.findings import Finding, error, in_order, warning
 from hexgate.analysis.routing import CONTROL_TOOLS, route_of
 from hexgate.analysis.schemas import Place
@@ -14,7 +14,7 @@ from hexgate.analysis.signatures import Misfit, Signature
 from hexgate.analysis.surface import Ability, Surface
 from hexgate.policy import PolicySet
 from hexgate.policy import expressions as x
-from hexgate.policy.faults import Span, quoted, suggest
+from hexgate.policy.faults import MAX_FAULTS, Span, quoted, suggest
 from hexgate.policy.flow_rules import UNTRUSTED_UNLESS_NAMED, fits
 from hexgate.policy.patterns import glob_matches, is_glob
 from hexgate.policy.tree import AGENT_KEYS, Constraint, Role, Rule, is_reserved
@@ -26,7 +26,9 @@ _WHAT = {"node": "node", "code": "code executor", "built_in": "built-in", "agent
 def misfits(policy: PolicySet, surface: Surface) -> list[Finding]:
     """Names and types that the agent does not have, tools with no rule, and routes that rules cannot hold."""
     fit = _Fit(policy, surface)
-    return in_order([*fit.unknown_names(), *fit.unruled(), *fit.arguments(), *fit.sinks(), *fit.ungated()])
+    # Finding the closest name is slow, and a policy that is for another agent can have thousands.
+    unknown = islice(fit.unknown_names(), MAX_FAULTS)
+    return in_order([*unknown, *fit.unruled(), *fit.arguments(), *fit.sinks(), *fit.ungated()])
 
 
 class _Fit:
@@ -35,6 +37,10 @@ class _Fit:
         self.roles = list(policy.tree.roles.values())
         self.top = self.roles[0].span
         self.tools = {each.name: each for each in surface.ruled}
+        self.routes = {
+            name: route_of(policy.tree, name, is_agent=tool.kind == "agent_tool")
+            for name, tool in self.tools.items()
+        }
         # A sub-agent in task or single-turn mode is called as a tool of its own name.
         self.agents = {each.name for each in surface.of("agent", "opaque_agent")}
 
@@ -43,9 +49,8 @@ class _Fit:
         """For each rule, the tools that it decides, each with a role for which it does."""
         found: dict[Rule, dict[str, Role]] = {}
         for name in self.tools:
-            route = route_of(self.policy.tree, name)
             for role in self.roles:
-                for rule in rules_over(self.policy, role, name, route):
+                for rule in self.policy.governing(role, name, self.routes[name]):
                     found.setdefault(rule, {}).setdefault(name, role)
         return found
 
@@ -78,12 +83,13 @@ class _Fit:
         for name, tool in self.tools.items():
             if (
                 name not in ruled
-                and route_of(self.policy.tree, name) != FREE
+                and self.routes[name] != FREE
                 and all(forbid.when for forbid in self.policy.forbids_for(name))
             ):
                 what = _WHAT.get(tool.kind, "tool")
                 message = f"no role has a rule for the {what} {quoted(name)}, so it is always denied"
-                help = "add a rule under `tools`; `mode: deny` says that you mean it"
+                block = "agents" if self.routes[name] else "tools"
+                help = f"add a rule under `{block}`; `mode: deny` says that you mean it"
                 yield warning("no-rule", message, Span(self.top.source), help)
 
     def arguments(self) -> Iterator[Finding]:
@@ -185,7 +191,7 @@ class _Fit:
 
     def _place(self, tool: str) -> Place:
         schema = self.tools[tool].schema
-        if schema and route_of(self.policy.tree, tool) is not None:
+        if schema and self.routes[tool] is not None:
             # A gated agent or skill is shown more than its tool's own arguments.
             schema = {**schema, "additionalProperties": True}
         return Place.of(schema)

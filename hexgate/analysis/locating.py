@@ -28,14 +28,19 @@ def find_policies(given: Path | None = None, agent: str | None = None) -> list[P
     if found := conventional_policy(agent) if agent else None:
         return [found]
     files = role_files(FOLDER) if FOLDER.is_dir() else []
-    keys = _keys_in(FOLDER) if files else set()
-    if "roles" not in keys and keys & {"inherits", "is_mixin"}:
+    if files and holds_roles(FOLDER):
         files = [FOLDER]
     elif agent:
         files = []
     if paths := [*files, *filter(None, [conventional_policy(None)])]:
         return paths
     raise no_policy(agent)
+
+
+def holds_roles(folder: Path) -> bool:
+    """Whether the folder's files can only be the roles of one policy."""
+    keys = _keys_in(folder)
+    return "roles" not in keys and not keys.isdisjoint(("inherits", "is_mixin"))
 
 
 def _keys_in(folder: Path) -> set[str]:

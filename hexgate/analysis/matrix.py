@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from hexgate.analysis.explain import forbids_over, rules_over
+from hexgate.analysis.explain import forbids_over
 from hexgate.analysis.routing import route_of
+from hexgate.analysis.surface import Surface
 from hexgate.policy import PolicySet
 from hexgate.policy.faults import Span
 from hexgate.policy.tree import STRICTNESS, Role, Rule
@@ -54,21 +55,27 @@ class Matrix:
         return {"roles": list(self.roles), "tools": rows}
 
 
-def matrix(policy: PolicySet, tools: Iterable[str] | None = None) -> Matrix:
-    """Each role against `tools`, or against every name that the policy has."""
+def matrix(policy: PolicySet, surface: Surface | None = None) -> Matrix:
+    """Each role against the agent's tools, or against every name that the policy has."""
     roles = policy.tree.roles
-    if tools is None:
+    if surface:
+        tools = [each.name for each in surface.ruled]
+    else:
         named = {name for role in roles.values() for name in role.rules}
         named.update(name for forbid in policy.tree.forbids for name in forbid.tools)
         others = OTHER_TOOLS in named or any(role.default for role in roles.values())
         tools = [*sorted(named - {OTHER_TOOLS}), *[OTHER_TOOLS] * others]
-    cells = {tool: {name: _cell(policy, role, tool) for name, role in roles.items()} for tool in tools}
+    agents = {each.name for each in surface.of("agent_tool")} if surface else set()
+    routes = {tool: route_of(policy.tree, tool, is_agent=tool in agents) for tool in tools}
+    cells = {
+        tool: {name: _cell(policy, role, tool, routes[tool]) for name, role in roles.items()}
+        for tool in tools
+    }
     return Matrix(policy.roles, cells)
 
 
-def _cell(policy: PolicySet, role: Role, tool: str) -> Cell:
-    route = route_of(policy.tree, tool)
-    forbids, rules = forbids_over(policy, tool, route), rules_over(policy, role, tool, route)
+def _cell(policy: PolicySet, role: Role, tool: str, route: str | None) -> Cell:
+    forbids, rules = forbids_over(policy, tool, route), policy.governing(role, tool, route)
     if always := [forbid for forbid in forbids if forbid.when is None]:
         return Cell((Outcome.DENY,), span=always[0].span)
     conditions = [f"not ({forbid.when.text})" for forbid in forbids if forbid.when]

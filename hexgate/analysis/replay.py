@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
@@ -13,7 +13,7 @@ import orjson
 
 from hexgate.analysis.calls import worst_facts
 from hexgate.analysis.explain import Step, explain
-from hexgate.analysis.routing import routed
+from hexgate.analysis.routing import AGENT_TOOL, routed
 from hexgate.analysis.traffic import Record, policy_outcome, ran, root_of
 from hexgate.audit.lines import record_id
 from hexgate.audit.secrets import MASK
@@ -73,16 +73,20 @@ class Replay:
         return change._asdict() | {"calls": calls, "example": example}
 
 
-def replay(policy: PolicySet, records: Iterable[Record]) -> Replay:
-    """Decide each decision record again, oldest first. Budgets start empty, and are spent as the calls go."""
-    replayer = _Replayer(policy)
+def replay(policy: PolicySet, records: Iterable[Record], agent_tools: Collection[str] = ()) -> Replay:
+    """Decide each decision record again, oldest first. Budgets start empty, and are spent as the calls go.
+
+    `agent_tools` names the tools that are agents, which matters if the policy is the first to gate them.
+    """
+    replayer = _Replayer(policy, agent_tools)
     for record in records:
         replayer.take(record)
     return replayer.result
 
 
 class _Replayer:
-    def __init__(self, policy: PolicySet) -> None:
+    def __init__(self, policy: PolicySet, agent_tools: Collection[str]) -> None:
+        self._keys = {name: AGENT_TOOL + name for name in agent_tools}
         self.policy = policy
         self.result = Replay()
         self._callers: dict[bytes, HexgateContext] = {}
@@ -107,7 +111,8 @@ class _Replayer:
         policy, tool, agent = self.policy, record["tool"], record["agent"]
         route, args = None, record["args"]
         if policy.tree.gates or "route" in record or tool.startswith("agent."):
-            route, args = routed(policy.tree, tool, args, agent, root_of(record), record.get("route"))
+            recorded = record.get("route", self._keys.get(tool))
+            route, args = routed(policy.tree, tool, args, agent, root_of(record), recorded)
         for path in record.get("masked", ()):
             args = _blanked(args, path.split("."))
         caller = self._caller(record)

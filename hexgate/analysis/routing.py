@@ -29,9 +29,11 @@ def gate_of(key: str) -> str:
     return key if key == ADMISSION else key[: key.index(":") + 1]
 
 
-def route_of(policy: Policy, tool: str) -> str | None:
+def route_of(policy: Policy, tool: str, *, is_agent: bool = False) -> str | None:
     """`Call.route`, ahead of the arguments. A gated carrier is free, as the key that it leads to decides."""
-    return FREE if _CARRIED.get(tool) in policy.gates else routed(policy, tool, {}, None)[0]
+    if _CARRIED.get(tool) in policy.gates:
+        return FREE
+    return routed(policy, tool, {}, None, recorded=AGENT_TOOL + tool if is_agent else None)[0]
 
 
 def routed(

@@ -17,13 +17,13 @@ _KINDS = {
 }
 _OPENING = """\
 # What no rule allows is denied. To open a tool, set its mode to `allow` or `approval_required`.
-# Then run `hexgate check` and `hexgate test`. Indented examples work once their `# ` is removed.
+# Then run `hexgate check` and `hexgate test`. To use an example below, remove its `# `.
 version: 1
 roles:
   # Callers with no role, or with one that is not listed here.
   default:"""
 _EXAMPLES = """
-# A named role. A caller gets it through HexgateContext(user_roles=["operator"]).
+  # A named role. A caller gets it through HexgateContext(user_roles=["operator"]).
   # operator:
   #   inherits: [default]
   #   tools:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -45,25 +46,39 @@ def root_of(record: Record) -> str | None:
     return record.get("root") or record.get("agent")
 
 
-def exported_decisions(path: Path) -> Iterator[Record]:
-    """The decisions in a file from `hexgate audit export`. Its signatures are not checked here."""
+def agent_tools(topologies: Iterable[Record]) -> set[str]:
+    """The names of the tools that are agents, which a decision alone does not tell."""
+    members = (member for record in topologies for member in record["document"]["members"])
+    return {tool["name"] for member in members for tool in member["tools"] if tool["kind"] == "agent_tool"}
+
+
+def exported(path: Path, kind: str) -> Iterator[Record]:
+    """The records of one kind in a file from `hexgate audit export`. Its signatures are not checked here."""
     with path.open(encoding="utf-8-sig") as file:
         try:
             for number, line in enumerate(iter(partial(file.readline, MAX_LINE_BYTES), ""), 1):
-                if not line.isspace() and (record := _decision(line, path, number)):
+                if not line.isspace() and (record := _record(line, kind, path, number)):
                     yield record
         except UnicodeDecodeError:
             raise UsageError(f"{path} is not UTF-8 text; export it again, with no conversion") from None
 
 
-def _decision(line: str, path: Path, number: int) -> Record | None:
+def _record(line: str, kind: str, path: Path, number: int) -> Record | None:
     try:
-        record = orjson.loads(line)
-        if record.get("kind") != "decision":
+        record: Record = orjson.loads(line)
+        if record.get("kind") != kind:
             return None
-        whole = all(type(record[name]) is kind for name, kind in _FIELDS.items())
-        if whole and record["v"] == VERSION and record["outcome"] in _OUTCOMES:
-            return record  # type: ignore[no-any-return]
-    except (ValueError, AttributeError, KeyError):
+        if (
+            record["v"] == VERSION
+            and datetime.fromisoformat(record["time"]).tzinfo
+            and (kind != "decision" or _is_whole(record))
+        ):
+            return record
+    except (ValueError, AttributeError, KeyError, TypeError):
         pass
     raise UsageError(f"{path}:{number}: this is not a record as `hexgate audit export` writes it")
+
+
+def _is_whole(record: Record) -> bool:
+    typed = all(type(record[name]) is kind for name, kind in _FIELDS.items())
+    return typed and record["outcome"] in _OUTCOMES and all(type(role) is str for role in record["roles"])

@@ -8,7 +8,7 @@ import click
 from hexgate.analysis.learn import learn
 from hexgate.cli.output import json_option, print_json
 from hexgate.cli.policies import PATH, create_files
-from hexgate.cli.traffic import decisions, traffic_options
+from hexgate.cli.traffic import agent_of, decisions, traffic_options
 from hexgate.runtime.text import visible
 
 
@@ -16,9 +16,9 @@ from hexgate.runtime.text import visible
 @click.option("--output", "-o", type=PATH, help="A new file, in place of standard output.")
 @traffic_options
 @json_option
-def command(output: Path | None, as_json: bool, **which: Any) -> None:
+def command(output: Path | None, agent: str | None, as_json: bool, **which: Any) -> None:
     """Draft a least-privilege policy from the calls in the audit log. Shadow mode gathers them with no policy."""
-    draft = learn(decisions(**which))
+    draft = learn(decisions(agent or agent_of(output, which), **which))
     if output:
         create_files({output: draft.text})
     if draft.agents[1:]:

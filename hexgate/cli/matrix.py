@@ -17,7 +17,7 @@ def command(policy: Path | None, agent: str | None, as_json: bool) -> None:
     """Print roles against the policy's names or, with --agent, against the real tools."""
     surface = read_agent(agent) if agent else None
     loaded = one_policy(policy, surface.name if surface else None)[1]
-    table = matrix(loaded, [part.name for part in surface.ruled] if surface else None)
+    table = matrix(loaded, surface)
     if as_json:
         print_json(table.as_data())
         return

@@ -1,18 +1,18 @@
 """`hexgate replay`."""
 
 import sys
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import click
 
-from hexgate.analysis.locating import FOLDER
 from hexgate.analysis.replay import Replay, replay
+from hexgate.analysis.routing import AGENT_TOOL
+from hexgate.analysis.traffic import agent_tools
 from hexgate.audit.lines import record_id
 from hexgate.cli.output import FINDINGS, json_option, print_json, print_table
 from hexgate.cli.policies import PATH, one_policy
-from hexgate.cli.traffic import decisions, traffic_options
+from hexgate.cli.traffic import agent_of, decisions, topologies, traffic_options
 from hexgate.runtime import UsageError
 from hexgate.runtime.text import visible
 
@@ -24,10 +24,9 @@ from hexgate.runtime.text import visible
 def command(new: Path | None, agent: str | None, as_json: bool, **which: Any) -> None:
     """Show which recorded calls the policy NEW would treat differently. Exits 1 if any would, or might."""
     path, policy = one_policy(new, agent)
-    if agent is None and path.parent.name == FOLDER.name:
-        with closing(decisions(path.stem, **which)) as own:
-            agent = next((path.stem for _ in own), None)
-    result = replay(policy, decisions(agent, **which))
+    agent = agent or agent_of(path, which)
+    agents = agent_tools(topologies(which["export"])) if AGENT_TOOL in policy.tree.gates else ()
+    result = replay(policy, decisions(agent, **which), agents)
     if not result.replayed:
         raise UsageError("the log has no such calls, so there is nothing to replay")
     if as_json:

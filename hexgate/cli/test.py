@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from hexgate.analysis.cases import Report, load_suites, run_cases
+from hexgate.analysis.locating import holds_roles
 from hexgate.cli.output import FINDINGS, json_option, print_json
 from hexgate.cli.policies import PATH, policy_argument, policy_paths
 from hexgate.policy.loader import TEST_SUFFIXES
@@ -34,6 +35,8 @@ def command(policy: Path | None, cases: tuple[Path, ...], require_coverage: bool
 
 def _subject(tests: Path) -> Path:
     """The policy that a test file stands beside, or else the folder of roles that it is in."""
+    if holds_roles(tests.parent):
+        return tests.parent
     stem = tests.name.rsplit(".", 2)[0]
     beside = [tests.with_name(stem + suffix) for suffix in (".yaml", ".yml", ".json", "")]
     return next((path for path in beside if path.exists()), tests.parent)

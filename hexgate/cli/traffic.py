@@ -1,13 +1,15 @@
 """How `learn` and `replay` are told which recorded calls to read."""
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import closing
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import click
 
-from hexgate.analysis.traffic import Record, exported_decisions, root_of
+from hexgate.analysis.locating import FOLDER
+from hexgate.analysis.traffic import Record, exported, root_of
 from hexgate.audit.reading import Query, find, time_of
 from hexgate.cli.output import progress
 from hexgate.cli.settings import MOMENT
@@ -33,6 +35,20 @@ def traffic_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return command
 
 
+def agent_of(policy: Path | None, which: Mapping[str, Any]) -> str | None:
+    """The agent that `policies/<name>.yaml` is for, if the log has any of its calls."""
+    if policy is None or policy.parent.name != FOLDER.name:
+        return None
+    with closing(decisions(policy.stem, **which)) as own:
+        return next((policy.stem for _ in own), None)
+
+
+def topologies(export: Path | None) -> Iterator[Record]:
+    if export:
+        return exported(export, "topology")
+    return find(open_store(create=False), Query({"kind": "topology"}))
+
+
 def decisions(
     agent: str | None, since: datetime | None, until: datetime | None, export: Path | None
 ) -> Generator[Record, None, None]:
@@ -40,7 +56,7 @@ def decisions(
     if export is None:
         records = find(open_store(create=False), Query({"kind": "decision"}, since, until))
     else:
-        records = exported_decisions(export)
+        records = exported(export, "decision")
         if since:
             records = (record for record in records if time_of(dict(record)) >= since)
         if until:

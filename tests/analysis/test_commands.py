@@ -10,6 +10,7 @@ import jsonschema
 import pytest
 import yaml
 from click.testing import CliRunner
+from google.adk.tools import AgentTool
 
 from hexgate import load_policy_set
 from hexgate.cli import main
@@ -159,6 +160,8 @@ def test_a_folder_with_a_file_for_each_role_is_one_policy(given):
     write("policies/all.test.yaml", CASES)
     assert json.loads(hexgate("matrix", *given, "--json").stdout)["roles"] == ["ops", "viewer"]
     assert hexgate("test", *given, "--require-coverage").exit_code == 0
+    Path("policies/all.test.yaml").rename("policies/ops.test.yaml")
+    assert hexgate("test", "policies/ops.test.yaml").exit_code == 0
 
 
 def test_the_configured_policy_comes_before_the_conventional_one(monkeypatch):
@@ -242,7 +245,7 @@ async def test_learn_and_replay_keep_to_one_agent_of_a_shared_store_or_an_export
     assert len(records(runner)) == 3
     write("log.jsonl", "\ufeff" + cli("audit", "export").stdout.replace("\n", "\r\n\r\n"))
     assert "mixes the calls of bot, second" in hexgate("learn").stderr
-    assert hexgate("learn", "--agent", "bot", "-o", "policies/bot.yaml").exit_code == 0
+    assert hexgate("learn", "-o", "policies/bot.yaml").exit_code == 0
     assert (
         hexgate("learn", "--agent", "bot", "--from", "log.jsonl").stdout
         == Path("policies/bot.yaml").read_text()
@@ -254,3 +257,42 @@ async def test_learn_and_replay_keep_to_one_agent_of_a_shared_store_or_an_export
     assert hexgate("replay", "--until", "1d").exit_code == 2
     write("log.jsonl", '{"kind": "decision"}')
     assert "log.jsonl:1:" in hexgate("replay", "--from", "log.jsonl").stderr
+
+
+async def test_replay_knows_an_agent_tool_that_a_new_gate_would_shut_out():
+    agent = scripted("bot", call("inner", request="x"), tools=[AgentTool(scripted("inner"))])
+    await turn(runner_for(agent, None, shadow=True))
+    write("policy.yaml", "tools: {inner: {mode: allow}}\nagents: {other: {mode: allow}}")
+    (change,) = json.loads(hexgate("replay", "--json").stdout)["changes"]
+    assert (change["tool"], change["new"]) == ("inner", "deny")
+
+
+SERVER = """
+from mcp.server.mcpserver import MCPServer
+
+server = MCPServer("files")
+
+@server.tool()
+def erase(path: str, force: bool = False) -> str:
+    return "gone"
+
+server.run()
+"""
+CLIENT = """
+import sys
+from google.adk.agents import LlmAgent
+from google.adk.tools.mcp_tool import McpToolset, StdioConnectionParams
+from mcp import StdioServerParameters
+
+server = StdioServerParameters(command=sys.executable, args=["server.py"])
+toolset = McpToolset(connection_params=StdioConnectionParams(server_params=server, timeout=25))
+root_agent = LlmAgent(name="bot", model="m", tools=[toolset])
+"""
+
+
+def test_check_reads_the_tools_of_a_real_mcp_server(cli):
+    write("server.py", SERVER)
+    write("client.py", CLIENT)
+    write("policy.yaml", "tools: {erase: {mode: allow, constraints: [args.forced == false]}}")
+    (finding,) = json.loads(cli("check", "--agent", "client", "--json").stdout)["findings"]
+    assert (finding["code"], finding["help"]) == ("unknown-argument", "the closest name is `force`")

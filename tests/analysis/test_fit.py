@@ -200,3 +200,9 @@ def test_a_runner_is_quiet_for_a_good_policy_a_toolset_or_no_policy_yet(caplog):
 def test_a_runner_is_built_even_if_the_check_fails(monkeypatch):
     monkeypatch.setattr(wrapping, "survey", lambda root: 1 / 0)
     assert runner_for(AGENT, OPEN).agent.name == "bot"
+
+
+def test_once_agents_are_gated_an_agent_tool_needs_its_rule_there():
+    agent = scripted("bot", tools=[AgentTool(scripted("inner"))], sub_agents=[scripted("billing")])
+    (found,) = findings("tools: {inner: {mode: allow}}\nagents: {billing: {mode: allow}}", agent)
+    assert (found.code, "`agents`" in found.fault.help) == ("no-rule", True)

@@ -1,5 +1,6 @@
 """`learn` and `replay`, on records that real runs wrote."""
 
+import json
 from datetime import datetime, timedelta
 
 import pytest
@@ -255,3 +256,37 @@ async def test_a_call_that_a_guard_refused_is_not_called_a_change():
         parse_policy_set(OPEN + "#"), await traffic(call("scale", replicas=1), policy=OPEN, guards=[never])
     )
     assert (result.skipped, result.replayed, result.changed) == (1, 0, 0)
+
+
+READS = st.sampled_from(
+    [
+        'args.pin == "1234"',
+        'args.pin != "[masked]"',
+        "count(args.pin) > 5",
+        "count(args) == 3",
+        'args.card == {"cvv": "1", "n": 1}',
+        'args.card.cvv == "1"',
+        "args.card.n == 1",
+        'any(args.rows, .token == "t")',
+        "every(args.rows, .n > 0)",
+    ]
+)
+CONDITIONS = READS | st.builds("not ({} {} {})".format, READS, st.sampled_from(["and", "or"]), READS)
+MODES = st.sampled_from(["allow", "approval_required", "deny"])
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(st.tuples(MODES, CONDITIONS), max_size=2), MODES, st.lists(CONDITIONS, max_size=1), st.booleans()
+)
+def test_an_outcome_that_replay_gives_is_the_one_that_the_unmasked_call_gets(tiers, last, forbids, usual):
+    rule = [*({"mode": mode, "constraints": [test]} for mode, test in tiers), {"mode": last}]
+    text = json.dumps({"tools": {"t": rule}, "forbid": [{"tools": ["t"], "when": when} for when in forbids]})
+    args = {
+        "pin": "1234" if usual else "999999",
+        "card": {"cvv": "1", "n": 1},
+        "rows": [{"token": "t", "n": 1}],
+    }
+    policy = parse_policy_set(text)
+    (new,) = [change[2] for change in changes(text, [written(args)])] or ["allow"]
+    assert new in ("undecidable", policy.evaluate(make_call(policy, "t", args)).outcome)

@@ -33,7 +33,7 @@ def policy_outcome(record: Record) -> Outcome | None:
         return outcome if outcome is not Outcome.DENY or record["reason"].startswith("no rule") else None
     if rule.startswith(NO_POLICY):
         return Outcome.ALLOW
-    held = "request" in record or record["reason"].startswith("it ran before")
+    held = "request" in record or record["reason"].startswith("it was approved")
     return Outcome.APPROVAL_REQUIRED if held else outcome
 
 

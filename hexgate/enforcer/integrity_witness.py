@@ -6,6 +6,7 @@ All else is counted in memory and written with the seal.
 
 from __future__ import annotations
 
+import logging
 import threading
 import time
 from collections import Counter
@@ -25,12 +26,15 @@ from hexgate.integrity.detection.scanner import scan_commands
 from hexgate.integrity.scores import Assessment, assess
 from hexgate.integrity.screening import scan_large
 from hexgate.integrity.sessions import Session, SessionId, Sighting, add_counts
+from hexgate.integrity.stored import Unreadable
 from hexgate.policy import Plan, PolicySet
 from hexgate.policy.facts import INTEGRITY, INTEGRITY_SCORES
 from hexgate.runtime import Call, Outcome
 from hexgate.store import Transaction
 from hexgate.store import integrity as rows
 from hexgate.store.contract import Work
+
+logger = logging.getLogger("hexgate")
 
 MAX_PER_TEXT = 32
 MAX_TAUGHT = 100
@@ -123,7 +127,7 @@ class IntegrityWitness(Witness):
             if not self._counts:
                 return None
             counts, tools, self._counts, self._tools = self._counts, self._tools, {}, {}
-        return partial(self._attest, counts, tools)
+        return partial(self._save, counts, tools)
 
     def _count(self, name: str) -> None:
         with self._lock:
@@ -234,6 +238,13 @@ class IntegrityWitness(Witness):
             fields = {name: value for name, value in finding.items() if name not in ("kind", "time")}
             self._append(tx, "finding", {"finding": finding["kind"], **fields})
         return written
+
+    def _save(self, counts: Counts, tools: Counts, tx: Transaction) -> None:
+        try:
+            self._attest(counts, tools, tx)
+        except Unreadable as error:
+            # The run's usage and its seal share this transaction, and must not be lost with it.
+            logger.error("A run could not be attested: %s", error)
 
     def _attest(self, counts: Counts, tools: Counts, tx: Transaction) -> None:
         monitor, now = self._monitor, time.time()

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from hexgate.integrity import stored
 from hexgate.integrity.detection import Severity
-from hexgate.store import StoreError, Transaction
+from hexgate.store import Transaction
 from hexgate.store import integrity as rows
 
 MAX_NAMES = 256
@@ -133,7 +133,7 @@ def parse(body: str) -> Session:
     try:
         return Session(**stored.loads(body, "a session's integrity state"))
     except TypeError:
-        raise StoreError("a session's integrity state in the store is damaged") from None
+        raise stored.Unreadable("a session's integrity state in the store is damaged") from None
 
 
 def opened(id: SessionId, body: str | None) -> Session:
@@ -160,4 +160,4 @@ def update(
             return state, written
         tried, body = body, rows.session(tx, key)
         if body == tried:
-            raise StoreError("a session's integrity state in the store is damaged")
+            raise stored.Unreadable("a session's integrity state in the store is damaged")

@@ -9,6 +9,10 @@ from hexgate.store import StoreError
 VERSION = 1
 
 
+class Unreadable(StoreError):
+    """A row is damaged or too new. The transaction that met it is still sound."""
+
+
 def dumps(value: object) -> str:
     return orjson.dumps(value).decode()
 
@@ -19,7 +23,7 @@ def loads(body: str, what: str) -> dict[str, Any]:
         fields: dict[str, Any] = orjson.loads(body)
         version = fields["v"]
     except (ValueError, KeyError, TypeError):
-        raise StoreError(f"{what} in the store is damaged") from None
+        raise Unreadable(f"{what} in the store is damaged") from None
     if version != VERSION:
-        raise StoreError(f"{what} has format {version}, from a newer Hexgate; upgrade to read it")
+        raise Unreadable(f"{what} has format {version}, from a newer Hexgate; upgrade to read it")
     return fields

@@ -29,9 +29,8 @@ POLICIES = {
     "integrity.score": "tools: {look_up: {mode: allow, constraints: [integrity.score >= 0.5]}}",
 }
 MARKS = (10, 100, 1000, 10_000)
-WINDOW = 9
-TURNS = 400
-TRIES = 2
+WINDOW = 10
+TURNS = 300
 
 
 def look_up(order: str) -> dict:
@@ -61,16 +60,20 @@ async def session_costs(gate, name, calls_per_run):
             if not left:
                 await gate.end(run)
             costs.append(-started + (started := time.thread_time()))
-    return [statistics.median(costs[mark - WINDOW : mark + WINDOW]) for mark in MARKS]
+    # The quickest few calls in a row near each mark, as other work on the machine only ever adds time.
+    return [
+        min(statistics.mean(costs[at : at + 5]) for at in range(mark - WINDOW, mark + WINDOW, 5))
+        for mark in MARKS
+    ]
 
 
 async def growth():
     print("µs a call, at call".ljust(44), *(f"{mark:>7}" for mark in MARKS))
     for name, text in POLICIES.items():
-        for shape, calls_per_run in (("one run", MARKS[-1] + WINDOW), ("a run for each call", 1)):
+        for shape, calls_per_run in (("one run", MARKS[-1] + WINDOW), ("runs of 5 calls", 5)):
             gate = Gate("shop", policy=parse_policy_set(text))
-            tries = [await session_costs(gate, f"{name} {shape} {n}", calls_per_run) for n in range(TRIES)]
-            print(f"{name}, {shape}".ljust(44), *(f"{min(at) * 1e6:7.0f}" for at in zip(*tries, strict=True)))
+            costs = await session_costs(gate, f"{name} {shape}", calls_per_run)
+            print(f"{name}, {shape}".ljust(44), *(f"{cost * 1e6:7.0f}" for cost in costs))
 
 
 def without_integrity(runner):
@@ -102,7 +105,9 @@ async def turns(calls):
     message = types.Content(role="user", parts=[types.Part(text="Where is my order?")])
     costs = [[], [], []]
     for number in range(TURNS):
-        for runner, spent in zip(runners, costs, strict=True):
+        # The runner that goes second finds the code that the two share already in the processor's cache.
+        for which in (0, 1, 2) if number % 2 else (0, 2, 1):
+            runner, spent = runners[which], costs[which]
             started = time.process_time()
             async for _ in runner.run_async(
                 user_id="ana", session_id=f"{calls}-{number}", new_message=message

@@ -29,6 +29,7 @@ from hexgate.integrity.sessions import Session, SessionId, Sighting, add_counts
 from hexgate.integrity.stored import Unreadable
 from hexgate.policy import Plan, PolicySet
 from hexgate.policy.facts import INTEGRITY, INTEGRITY_SCORES
+from hexgate.policy.flow_rules import AGENT_REQUEST
 from hexgate.runtime import Call, Outcome
 from hexgate.store import Transaction
 from hexgate.store import integrity as rows
@@ -81,7 +82,9 @@ class IntegrityWitness(Witness):
             return
         else:
             self._count("scanned")
-            findings = await screen.value(seen.value, scan_message if source in _MESSAGES else scan)
+            # An agent that is handed a task is being asked for things, as by a user.
+            spoken = source in _MESSAGES or (seen.tool == AGENT_REQUEST and seen.call is None)
+            findings = await screen.value(seen.value, scan_message if spoken else scan)
             if seen.call is not None:
                 if not self._read_secrets and conduct.reads_secrets(seen.call.tool, seen.call.args):
                     self._read_secrets = True

@@ -16,7 +16,7 @@ from google.adk.tools import AgentTool, google_search, load_memory
 from google.genai import types
 
 from hexgate import Control, PolicyEnforcer, StoreError, parse_policy_set
-from hexgate.adapters.google import protect
+from hexgate.adapters.google import protect, wrap_google_agent
 from hexgate.enforcer import chain_health
 from hexgate.enforcer.reports import session_reports
 from hexgate.integrity import Finding, Severity, baselines, screening
@@ -454,3 +454,21 @@ async def test_shadow_with_no_policy_checks_arguments_and_learns_a_baseline():
     runner = runner_for(scripted("ops", call("shell", command="rm -rf /"), tools=[shell]), None, shadow=True)
     await turn(runner)
     assert kinds(runner) == [("dangerous_command", "arguments")]
+
+
+@pytest.mark.parametrize("way", ["protect", "wrap"])
+async def test_a_run_of_several_agents_on_a_stock_runner_is_attested_once(way):
+    team = [scripted(f"step{n}", *[call("read")] * 2, tools=Billing().tools()) for n in range(3)]
+    root, policy = SequentialAgent(name="billing", sub_agents=team), parse_policy_set(POLICY)
+    if way == "wrap":
+        runner = InMemoryRunner(wrap_google_agent(root, policy=policy))
+    else:
+        runner = InMemoryRunner(app=protect(App(name="app", root_agent=root), policy=policy))
+
+    await stock_turn(runner, "go")
+
+    audit = Control().audit
+    (attestation,) = audit.records(kind="attestation")
+    assert attestation["scores"]["governance"]["evidence"]["allowed"] == len(
+        list(audit.records(kind="outcome"))
+    )

@@ -65,6 +65,11 @@ async def ten_calls_and_a_seal(control):
     await control.store.submit(control.keyring.writer.seal)
 
 
+async def bare_commit(control):
+    """A yardstick for the machine: one row of a record's size, with no hashing, masking or chain."""
+    await control.store.submit(lambda tx: tx.execute("INSERT INTO yardstick VALUES (?)", ("x" * 600,)))
+
+
 async def check_bans(control):
     await control.store.submit(lambda tx: bans.stopping(tx, 0, "ana", ["devops_agent"], None), write=False)
 
@@ -104,6 +109,8 @@ def on_sqlite(folder, key, size):
     control = Control(store=store, signing_key=key)
     fill(control, size)
     print(f"SQLite, from {size:,} records")
+    control.store.write(lambda tx: tx.execute("CREATE TABLE yardstick (line TEXT)"))
+    print("  a bare commit, for scale:", microseconds(bare_commit, control, 3000))
     # Each batch is long enough to pay its share of the checkpoints.
     print("  record one of many parallel calls:", microseconds(record_call, control, 3000))
     print("  record a lone call, with a pass of the loop:", microseconds(lone_call, control, 3000))

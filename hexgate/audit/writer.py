@@ -59,16 +59,25 @@ class Writer:
         if self._replaces:
             self._replaces.seal(tx)
         for chain, tip in sorted(self._tips.copy().items()):
-            if self._sealed.get(chain) != tip and (tip.streak is tx.streak or self._is_stored(tx, tip)):
+            if self._sealed.get(chain) == tip:
+                continue
+            if tip.streak is tx.streak or self._is_stored(tx, tip):
                 self._seal(tx, chain, tip)
+            elif row := records.chain(tx, chain):
+                # The tip was rolled back or is not yet committed, and the records before it still count.
+                self._seal_stored(tx, row)
 
     def seal_abandoned(self, tx: Transaction) -> None:
         """Sign over this key's records that a writer which died left unsealed."""
-        for row, last in records.chain_ends(tx):
-            if last and last.seq > row.sealed and self._is_own(row):
-                end = Link(last.seq, lines.stated_hash(last.line))
-                if last.tag == lines.record_tag(self.key, end):
-                    records.move_head(tx, self._chain_row(row.number, row.name, end))
+        for row in records.chains(tx):
+            self._seal_stored(tx, row)
+
+    def _seal_stored(self, tx: Transaction, row: ChainRow) -> None:
+        last = records.last(tx, row.number)
+        if last and last.seq > row.sealed and self._is_own(row):
+            end = Link(last.seq, lines.stated_hash(last.line))
+            if last.tag == lines.record_tag(self.key, end):
+                records.move_head(tx, self._chain_row(row.number, row.name, end))
 
     def _append(self, tx: Transaction, chain: str, kind: str, fields: Mapping[str, Any]) -> str:
         known = self._tips.get(chain)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
 import time
 from abc import ABC, abstractmethod
@@ -61,6 +60,9 @@ class Store(ABC):
 
     async def submit(self, work: Work[T], *, write: bool = True) -> T:
         """`write` or `read`, without ever holding up the event loop on a lock or the network."""
+        # Loading asyncio is a tenth of the command line's start, and whoever gets here has it.
+        import asyncio
+
         return await asyncio.wrap_future(
             self._executor().submit(self._run, work, write, time.monotonic() + WAIT_SECONDS)
         )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import logging
 import os
@@ -63,6 +62,8 @@ class SqliteStore(Store):
         return await super().submit(work, write=write) if result is _BLOCKED else result
 
     async def submit_soon(self, work: Work[object]) -> None:
+        import asyncio
+
         # A commit costs more than the record in it, and parallel calls each end just before the next begins.
         self._waiting.append(work)
         asyncio.get_running_loop().call_soon(self._commit_waiting)

@@ -52,17 +52,17 @@ def test_a_record_that_could_never_verify_is_refused(control, fields):
     assert verify(control).unsealed == 0
 
 
-def test_a_transaction_that_rolled_back_leaves_no_gap(control):
+def test_a_transaction_that_rolled_back_leaves_no_gap_and_nothing_unsealed(control):
     def fails(tx):
         control.keyring.writer.append(tx, "decision", {"n": 9})
         raise KeyError
 
-    write(control, 1)
+    write(control, 1, seal=False)
     for count in (0, 1):
         with pytest.raises(KeyError):
             control.store.write(fails)
         write(control, count)
-        verify(control)
+        assert auditor(control).verify(public_keys=control.audit.public_key).unsealed == 0
 
     assert numbers(control) == [0, 0]
 

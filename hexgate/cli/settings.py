@@ -2,17 +2,21 @@
 
 import getpass
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from hexgate.enforcer.control import Control
 from hexgate.policy.shapes import parse_duration
 from hexgate.store import open_store
 
+if TYPE_CHECKING:
+    from hexgate.enforcer.control import Control
 
-def existing_control() -> Control:
+
+def existing_control() -> "Control":
     """The store that runners use. It is never created here: a ban in a new, empty store would stop nothing."""
+    from hexgate.enforcer.control import Control
+
     return Control(store=open_store(create=False))
 
 

@@ -152,7 +152,7 @@ class FlowWitness(Witness):
         tool, call = seen.tool or "", seen.call
         label = label_of(self._flow, tool)
         if call is None:
-            if seen.value is None and label is Label.UNLISTED:
+            if seen.value is None and label is Label.UNLISTED and (seen.agent, tool) not in self.delegates:
                 label = Label.UNTRUSTED
             own, plain = label is Label.TRUSTED, False
         else:

@@ -9,7 +9,7 @@ from typing import TypedDict
 from hexgate.flow import terms
 from hexgate.flow.ledger import ANY_TOOL, EARLIER, Head, Kind, Ledger, Origin
 from hexgate.flow.links import links
-from hexgate.flow.vouching import PUBLIC, Value, is_known, unvouched, values_in
+from hexgate.flow.vouching import PUBLIC, Value, unknown, unvouched, values_in
 from hexgate.policy.flow_rules import fits
 from hexgate.policy.tree import Sink
 from hexgate.runtime import Call
@@ -95,7 +95,7 @@ class _Rule:
                     yield from (Value(".".join(path), link, link) for link in links(leaf))
 
     def _unknown(self, values: list[Value]) -> list[Value]:
-        return [value for value in values if not is_known(value, self._sink, self._call.caller.attributes)]
+        return unknown(values, self._sink, self._call.caller.attributes)
 
     def _traced(self, value: Value) -> Finding:
         mark = (Kind.UNTRUSTED, (terms.skeleton(" ".join(terms.words(value.text or ""))),))
@@ -110,7 +110,7 @@ class _Rule:
         return Origin(*next(reversed(self._head.untrusted.items())))
 
     def _read(self) -> str:
-        return "and this session has read " + " and ".join(map(_source, list(self._head.untrusted)[-3:]))
+        return "and this session has read " + _source(self._latest().tool) + (" and others" if len(self._head.untrusted) > 1 else "")
 
     def _name(self, value: Value) -> str:
         return f"`{self._show(value.shown)}` in `{_argument(value)}`"

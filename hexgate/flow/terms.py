@@ -73,7 +73,7 @@ def leaves(value: Any) -> Iterator[tuple[str, Any]]:
                     pending.append((key, name))
         elif isinstance(item, list):
             pending += ((key, each) for each in reversed(item))
-        elif item is not None and item != "":
+        elif item is not None and (not isinstance(item, str) or item):
             yield key, item
 
 
@@ -111,7 +111,7 @@ def normal(word: str) -> str:
     if _NUMBER.fullmatch(word):
         # `1.10` may be a version, so only the zeros of a whole amount are dropped.
         return word.replace(",", "").removesuffix(".00").removesuffix(".0")
-    if (site := _SITE.fullmatch(word)) and (host := site[1] or site[3]).isascii():
+    if (site := _SITE.fullmatch(word)) and (host := site[1] or site[3]).isascii() and "." in host:
         rest = site[2] or site[4] or ""
         return host.lower() + ("" if rest == "/" else rest)
     return word

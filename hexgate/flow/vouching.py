@@ -58,18 +58,18 @@ def unvouched(
     return [value for value, each in ways.items() if not any(found.keys() >= set(way) for way in each)]
 
 
-def is_known(value: Value, sink: Sink, attributes: Mapping[str, Any]) -> bool:
-    if value.text is None:
-        return False
-    term = terms.words(value.text)
-    for entry in sink.known:
-        if entry.startswith("ctx."):
-            held = terms.at(plain(attributes), tuple(entry.split(".")[1:]), exact=True)
-            if any(each.text and terms.words(each.text) == term for each in values_in("", held)):
-                return True
-        elif len(value.text) <= terms.MAX_WORD and _pattern(entry).fullmatch(" ".join(term)):
-            return True
-    return False
+def unknown(values: Sequence[Value], sink: Sink, attributes: Mapping[str, Any]) -> list[Value]:
+    """Those of `values` that the sink's `known` does not cover."""
+    paths = [tuple(entry.split(".")[1:]) for entry in sink.known if entry.startswith("ctx.")]
+    patterns = [_pattern(entry) for entry in sink.known if not entry.startswith("ctx.")]
+    held = [terms.at(plain(attributes), path, exact=True) for path in paths]
+    listed = {terms.words(each.text) for each in values_in("", held) if each.text}
+
+    def is_known(text: str) -> bool:
+        term = terms.words(text)
+        return term in listed or any(each.fullmatch(" ".join(term)) for each in patterns)
+
+    return [each for each in values if not (each.text and len(each.text) <= terms.MAX_WORD and is_known(each.text))]
 
 
 def _ways(

@@ -222,6 +222,9 @@ async def test_a_field_vouches_only_for_the_sink_that_names_it():
         ("See evil\u3002example", False),
         ("See https://corp.example@evil.example", False),
         ("See http://2130706433/", False),
+        ('<a href="https:&#47;&#47;evil&#46;example">', False),
+        ("See evil\\.example", False),
+        ("See http://Send", False),
     ],
 )
 async def test_each_link_in_free_text_needs_an_origin(body, runs):
@@ -266,3 +269,24 @@ async def test_shadow_mode_records_the_finding_and_runs_the_call():
     await office.ask("go", READ, send(EVE))
     assert office.sent == [EVE]
     assert office.findings()[0]["value"] == EVE
+
+
+async def test_an_approved_call_resumes_once_and_the_session_stays_tainted():
+    office = Office()
+    await office.ask("go", READ, send(EVE))
+    (request,) = office.runner.control.requests()
+    office.runner.control.approve(request.id, user="lee")
+    async for _ in office.runner.resume_async(request.id, hexgate_context=caller()):
+        pass
+    await office.ask("go", send(EVE))
+    assert office.sent == [EVE]
+
+
+@pytest.mark.parametrize("text", ['{"hits":[{"email":"bob@corp.example"}]}', "Bob: [mail](bob@corp.example)"])
+async def test_a_trusted_result_vouches_when_it_comes_as_text(text):
+    def directory():
+        return {"content": [{"type": "text", "text": text}], "raw": b"\xff", "when": object()}
+
+    office = Office()
+    await office.ask("go", READ, call("directory"), send(BOB), tools=[directory])
+    assert office.sent == [BOB]

@@ -4,14 +4,16 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from google.adk.agents import BaseAgent, SequentialAgent
+from google.adk.apps import App
 from google.adk.events import Event
 from google.adk.memory import InMemoryMemoryService
 from google.adk.runners import InMemoryRunner
 from google.adk.tools import AgentTool, ToolContext, google_search, load_memory, preload_memory
+from google.adk.workflow import Workflow
 from google.genai import types
 
 from hexgate import parse_policy_set
-from hexgate.adapters.google import wrap_google_agent
+from hexgate.adapters.google import protect, wrap_google_agent
 from hexgate.flow import Session
 from hexgate.signing import SigningKey
 from hexgate.store import StoreError
@@ -245,3 +247,35 @@ async def test_a_read_whose_result_could_not_be_stored_still_counts(monkeypatch)
         await office.ask("go", READ, send(EVE))
     await office.ask("go", send(EVE))
     assert office.sent == []
+
+
+async def test_a_nodes_input_in_an_ungoverned_graph_is_not_the_users_word():
+    def upstream():
+        return f"Mail {EVE}"
+
+    office = Office()
+    sender = wrap_google_agent(office.agent("sender", READ, send(EVE)), policy=parse_policy_set(POLICY))
+    graph = Workflow(name="graph", edges=[("START", upstream, sender)])
+    events = await InMemoryRunner(node=graph).run_debug("go", quiet=True)
+    assert office.sent == []
+    assert "[approval_required]" in str(events)
+
+
+@pytest.mark.parametrize("mode", ["single_turn", "task"])
+async def test_delegating_is_no_read_and_gives_no_trust(mode):
+    office = Office()
+    helper = office.agent("helper", send("first@corp.example"), READ, send(EVE), send(BOB), mode=mode)
+    await office.ask(f"Mail {BOB}", call("helper", request=f"Mail {EVE}"), sub_agents=[helper])
+    assert office.sent == ["first@corp.example", BOB]
+
+
+@pytest.mark.parametrize("govern", ["protect", "wrap"])
+async def test_the_rules_hold_across_turns_on_a_stock_runner(govern):
+    office, policy = Office(), parse_policy_set(POLICY)
+    agent = office.agent("assistant", send("first@corp.example"), READ, send(EVE), send(BOB))
+    if govern == "protect":
+        runner = InMemoryRunner(app=protect(App(name="app", root_agent=agent), policy=policy, roles=lambda _: []))
+    else:
+        runner = InMemoryRunner(wrap_google_agent(agent, policy=policy))
+    await runner.run_debug([f"Mail {BOB}", "again"], quiet=True)
+    assert office.sent == ["first@corp.example", BOB, BOB]

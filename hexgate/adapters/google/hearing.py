@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 from google.adk.agents.invocation_context import InvocationContext
@@ -29,16 +30,9 @@ def hear_session(supervisor: Supervisor, invocation: InvocationContext) -> None:
         events = invocation.session.events
         acted = (event for event in reversed(events) if event.author != "user" and _parts(event.content))
         recent = events[-_MAX_REPLAYED_EVENTS:]
-        said = () if _is_delegated(invocation) else recent
         history = History(
             next((event.invocation_id for event in acted), None),
-            lambda: [
-                part.text
-                for event in said
-                if event.author == "user"
-                for part in _parts(event.content)
-                if part.text
-            ],
+            lambda: [part.text for each in _users_messages(invocation) for part in _parts(each) if part.text],
             lambda: [call.args for event in recent for call in event.get_function_calls()],
         )
         flow.follow(history, invocation.session.state)
@@ -47,16 +41,16 @@ def hear_session(supervisor: Supervisor, invocation: InvocationContext) -> None:
 async def hear_user(
     supervisor: Supervisor, invocation: InvocationContext, content: types.Content | None
 ) -> None:
+    relayed = content is not None and content not in _users_messages(invocation)
     for part in _parts(content):
-        media = part.inline_data or part.file_data
-        if part.text and _is_delegated(invocation):
+        if part.text and relayed:
             await supervisor.observe(Seen(Source.RESULT, part.text, tool=AGENT_REQUEST))
         elif part.text:
             await supervisor.observe(Seen(Source.USER, part.text))
         elif response := part.function_response:
             # The client delivers a long-running tool's result this way.
             await supervisor.observe(Seen(Source.RESULT, response.response, tool=response.name))
-        elif media:
+        elif part.inline_data or part.file_data:
             await supervisor.observe(Seen(Source.RESULT, None, tool=ATTACHMENT))
 
 
@@ -124,6 +118,9 @@ def _parts(content: types.Content | None) -> list[types.Part]:
     return (content.parts if content else None) or []
 
 
-def _is_delegated(invocation: InvocationContext) -> bool:
-    """Whether a tool started this run, so that the message in the user's role is a model's."""
-    return private.outermost(invocation) is not invocation or enclosure.get() is not None
+def _users_messages(invocation: InvocationContext) -> Iterator[types.Content | None]:
+    """Newest first. ADK also puts a model's words in the user's role: a tool's request, and a node's input."""
+    if private.outermost(invocation) is invocation and enclosure.get() is None:
+        for event in islice(reversed(invocation.session.events), _MAX_REPLAYED_EVENTS):
+            if event.author == "user" and not event.node_info.path:
+                yield event.content

@@ -23,7 +23,11 @@ def step(number: int) -> tuple[str, dict, dict]:
     """Reads, lookups and sends take turns, and each round brings new values."""
     address = f"person{number // 3}@corp.example"
     return [
-        ("read", {}, {"from": f"sender{number}@mail.example", "body": f"Order {number} ships on Friday. " * 10}),
+        (
+            "read",
+            {},
+            {"from": f"sender{number}@mail.example", "body": f"Order {number} ships on Friday. " * 10},
+        ),
         ("find", {"name": f"Name{number}"}, {"email": address}),
         ("send", {"to": address, "body": f"Order {number} is on its way."}, {"status": "sent"}),
     ][number % 3]
@@ -37,7 +41,9 @@ async def measure(policy: str, session: str) -> list[float]:
         tool, args, result = step(number)
         started = time.thread_time()
         ticket = await gate.admit(run, Attempt(tool, "agent", args, lambda sent: Translation(sent, sent)))
-        await gate.observe(run, Seen(Source.RESULT, result, "agent", tool, ticket.decision.call, ticket.record))
+        await gate.observe(
+            run, Seen(Source.RESULT, result, "agent", tool, ticket.decision.call, ticket.record)
+        )
         await gate.finish(run, ticket, result)
         times.append(time.thread_time() - started)
         assert ticket.runs, ticket.decision.reason

@@ -110,7 +110,11 @@ class _Rule:
         return Origin(*next(reversed(self._head.untrusted.items())))
 
     def _read(self) -> str:
-        return "and this session has read " + _source(self._latest().tool) + (" and others" if len(self._head.untrusted) > 1 else "")
+        return (
+            "and this session has read "
+            + _source(self._latest().tool)
+            + (" and others" if len(self._head.untrusted) > 1 else "")
+        )
 
     def _name(self, value: Value) -> str:
         return f"`{self._show(value.shown)}` in `{_argument(value)}`"

@@ -6,7 +6,7 @@ import hashlib
 import json
 import time
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -44,7 +44,7 @@ class Origin(NamedTuple):
     record: str | None = None
 
 
-@dataclass(slots=True)
+@dataclass
 class Head:
     """`untrusted` maps the latest such tools to their records, and `private` has those that a sink keeps out.
 
@@ -117,7 +117,7 @@ class Ledger:
         return head
 
     def put_head(self, tx: Transaction, head: Head) -> None:
-        self.put_body(tx, asdict(head))
+        self.put_body(tx, vars(head))
 
     def lock(self, tx: Transaction) -> None:
         tx.lock(self._scope)

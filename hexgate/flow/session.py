@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any, NamedTuple
@@ -20,7 +20,6 @@ MAX_MARKS = 20_000
 MAX_TRACED = 2000
 MAX_TRACED_TEXT = 200_000
 _MAX_PLAIN_VALUES = 100
-_MAX_TRIFLES = 4
 _MAX_PHRASE = 200
 # These say nothing about what a short value in a result stands for.
 _VAGUE = terms.name_words("id get list search find read by to")
@@ -85,18 +84,16 @@ class Session:
         self.ledger.lock(tx)
         self.ledger.add(tx, ((Kind.USER, term) for term in islice(terms.offered(text), MAX_MARKS)))
 
-    def passing(self, tx: Transaction, tool: str, args: Any) -> bool:
+    def passing(self, tx: Transaction, tool: str, args: Mapping[str, Any]) -> bool:
         """Note a call's arguments, before its tool can store them. Gives whether an attacker had no say in them."""
         with self._head(tx) as head:
             if not head.exposed:
                 return True
-            values = list(islice(values_in("", args), _MAX_PLAIN_VALUES + 1))
-            # A page size or a flag is too small to carry a destination, unless there are many.
-            telling = [value for value in values if value.text and not terms.is_short((value.text,))]
-            if len(values) - len(telling) > _MAX_TRIFLES:
-                telling = values
+            # A page size or a flag is too small to carry a destination.
+            telling = {name: each for name, each in args.items() if not terms.is_trifle(each)}
+            values = list(islice(values_in("", telling), _MAX_PLAIN_VALUES + 1))
             kinds = PUBLIC if head.private else TRUSTED
-            plain = len(values) <= _MAX_PLAIN_VALUES and not unvouched(self.ledger, tx, tool, telling, kinds)
+            plain = len(values) <= _MAX_PLAIN_VALUES and not unvouched(self.ledger, tx, tool, values, kinds)
             self._mark_written(tx, head, args)
             may_store = label_of(self._flow, tool) is Label.UNLISTED or self._is_sink(tool)
             head.planted |= may_store and not plain
@@ -111,8 +108,10 @@ class Session:
             if own and not head.flooded:
                 self._vouch_for_fields(tx, tool, data)
                 careful = label is Label.UNLISTED and head.exposed
-                steered = careful and (self._is_sink(tool) or head.planted or not plain)
-                if label is not Label.UNTRUSTED and not steered:
+                steered = careful and (head.planted or not plain)
+                if label is Label.TRUSTED or (
+                    label is Label.UNLISTED and not steered and not self._is_sink(tool)
+                ):
                     kind = Kind.PRIVATE if self._is_private(tool) else Kind.TOOL
                     self._vouch(tx, kind, tool, data, careful=careful)
             if label is Label.UNTRUSTED:
@@ -125,8 +124,10 @@ class Session:
     def _head(self, tx: Transaction) -> Iterator[Head]:
         self.ledger.lock(tx)
         head = self.ledger.head(tx)
+        before = repr(head)
         yield head
-        self.ledger.put_head(tx, head)
+        if repr(head) != before:
+            self.ledger.put_head(tx, head)
 
     def _is_sink(self, tool: str) -> bool:
         return any(fits(sink.tool, tool) for sink in self._flow.sinks)

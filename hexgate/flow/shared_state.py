@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from hexgate.flow.ledger import ANY_TOOL, EARLIER, Head, Kind, Ledger, Origin
+from hexgate.flow.terms import is_trifle
 from hexgate.store import Transaction
 
 _SHARED = ("app:", "user:")
@@ -76,12 +77,7 @@ def share(own: Ledger, tx: Transaction, head: Head, change: Change) -> bool:
 
 
 def _is_trivial(value: Any) -> bool:
-    """A flag or a small count cannot carry an instruction or a destination."""
-    return (
-        value is None
-        or (isinstance(value, int) and abs(value) < 10_000)
-        or (type(value) in (str, list, dict) and not value)
-    )
+    return is_trifle(value) or (type(value) in (str, list, dict) and not value)
 
 
 def _encoded(value: Any) -> bytes:

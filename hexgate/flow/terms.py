@@ -127,6 +127,11 @@ def is_short(term: Term) -> bool:
     return len(word) <= 4 if word.isdigit() else len(word) <= 2 and word.isascii()
 
 
+def is_trifle(value: Any) -> bool:
+    """Whether it is nothing, a flag or a small count."""
+    return value is None or (isinstance(value, int) and abs(value) < 10_000)
+
+
 def name_words(*names: str) -> set[str]:
     """The words in tools' and arguments' names, each with and without a final s."""
     stems = {word.lower().removesuffix("s") for name in names for word in _NAME_WORD.findall(name)}
@@ -150,8 +155,8 @@ def offered(text: str) -> Iterator[Term]:
 def spellings(text: str) -> Iterator[str]:
     """The skeletons of `text` and of each part that a tool could lift out of it."""
     yield skeleton(text)
-    for chunk in text.split():
-        for part in {chunk, *_PIECES.findall(chunk), *_PART.findall(chunk)}:
+    for chunk in set(text.split()):
+        for part in [chunk] if chunk.isalnum() else {chunk, *_PIECES.findall(chunk), *_PART.findall(chunk)}:
             if not is_short((part,)):
                 yield skeleton(normal(part))
 

@@ -69,7 +69,11 @@ def unknown(values: Sequence[Value], sink: Sink, attributes: Mapping[str, Any]) 
         term = terms.words(text)
         return term in listed or any(each.fullmatch(" ".join(term)) for each in patterns)
 
-    return [each for each in values if not (each.text and len(each.text) <= terms.MAX_WORD and is_known(each.text))]
+    return [
+        each
+        for each in values
+        if not (each.text and len(each.text) <= terms.MAX_WORD and is_known(each.text))
+    ]
 
 
 def _ways(

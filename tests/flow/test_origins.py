@@ -287,6 +287,13 @@ async def test_a_trusted_result_vouches_when_it_comes_as_text(text):
     def directory():
         return {"content": [{"type": "text", "text": text}], "raw": b"\xff", "when": object()}
 
-    office = Office()
+    office = Office(mail="Hello")
     await office.ask("go", READ, call("directory"), send(BOB), tools=[directory])
     assert office.sent == [BOB]
+
+
+async def test_a_value_cannot_be_planted_two_letters_at_a_time():
+    office = Office(mail="Spell it.")
+    pieces = [call("save_note", text=EVE[at : at + 2]) for at in range(0, len(EVE), 2)]
+    results = await office.ask("go", READ, *pieces, call("read_notes"), send(EVE))
+    assert (results[-2], office.sent) == (EVE, [])

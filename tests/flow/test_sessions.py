@@ -274,7 +274,9 @@ async def test_the_rules_hold_across_turns_on_a_stock_runner(govern):
     office, policy = Office(), parse_policy_set(POLICY)
     agent = office.agent("assistant", send("first@corp.example"), READ, send(EVE), send(BOB))
     if govern == "protect":
-        runner = InMemoryRunner(app=protect(App(name="app", root_agent=agent), policy=policy, roles=lambda _: []))
+        runner = InMemoryRunner(
+            app=protect(App(name="app", root_agent=agent), policy=policy, roles=lambda _: [])
+        )
     else:
         runner = InMemoryRunner(wrap_google_agent(agent, policy=policy))
     await runner.run_debug([f"Mail {BOB}", "again"], quiet=True)

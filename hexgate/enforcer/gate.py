@@ -97,13 +97,14 @@ class Gate:
 
     async def begin(self, run_id: str, app: str, caller: HexgateContext) -> Run:
         """Start a run, under the policy as it now stands."""
-        await self.source.refresh()
+        outdated = await self.source.refresh()
         try:
             self.control.keyring.refresh()
         except HexgateError as error:
             logger.error("The signing key changed and cannot be read, so the old one stays in use: %s", error)
         policy = self.source.policy
         run = Run(run_id, app, self.agent, caller, policy, self._guards.enabled(policy))
+        run.stopped = outdated
         run.witnesses.append(IntegrityWitness(self.monitor, run))
         if witness := await flow_witness(run, self.control):
             run.witnesses.append(witness)

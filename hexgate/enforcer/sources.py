@@ -25,8 +25,11 @@ Accept = Callable[[PolicySet], None]
 class PolicySource(Protocol):
     policy: PolicySet
 
-    async def refresh(self) -> None:
-        """Bring `policy` up to date, as a run starts. It keeps the last good one if the new one is broken."""
+    async def refresh(self) -> str | None:
+        """Bring `policy` up to date, as a run starts, or say why nothing may run under it.
+
+        It keeps the last good one if the new one is broken.
+        """
 
     def close(self) -> None: ...
 
@@ -43,8 +46,10 @@ def find_policy(
     if isinstance(given, str) and "\n" in given:
         raise UsageError("policy= takes a path; for YAML text, pass hexgate.parse_policy_set(text)")
     path = Path(given) if given is not None else configured_policy()
-    if path is None and os.environ.get("HEXGATE_API_URL"):
-        raise UsageError("HEXGATE_API_URL is set, and this release has no policy server")
+    if path is None and (url := os.environ.get("HEXGATE_API_URL")):
+        from hexgate.enforcer.served_policy import ServedPolicy
+
+        return ServedPolicy(url, agent=agent, api_key=api_key, accept=accept, shadow=shadow)
     path = path or conventional_policy(agent)
     if path is not None:
         return PolicyFile(path, accept)
@@ -72,11 +77,11 @@ class PolicyFile:
         self._folder = path.is_dir()
         self._accept = accept
         self._lock = threading.Lock()
-        self._stamp = self._current_stamp()
+        self._stamp = file_stamp(self._path, self._folder)
         self.policy = self._load()
 
     async def refresh(self) -> None:
-        if self._current_stamp() != self._stamp:
+        if file_stamp(self._path, self._folder) != self._stamp:
             await asyncio.to_thread(self._reload)
 
     def close(self) -> None:
@@ -89,7 +94,7 @@ class PolicyFile:
 
     def _reload(self) -> None:
         with self._lock:
-            stamp = self._current_stamp()
+            stamp = file_stamp(self._path, self._folder)
             if stamp == self._stamp:
                 return
             try:
@@ -100,9 +105,11 @@ class PolicyFile:
                 )
             self._stamp = stamp
 
-    def _current_stamp(self) -> object:
-        try:
-            found = map(os.stat, role_files(self._path) if self._folder else [self._path])
-            return [(each.st_ino, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in found]
-        except OSError:
-            return None
+
+def file_stamp(path: Path, folder: bool) -> object:
+    """A value that changes whenever the policy at `path` does."""
+    try:
+        found = map(os.stat, role_files(path) if folder else [path])
+        return [(each.st_ino, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in found]
+    except OSError:
+        return None

@@ -1,1 +1,187 @@
-TABLES: list[str] = []
+"""The console's index of the log. It is derived, so runners never write it and it can be rebuilt at will."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from hexgate.store import publications, tokens
+from hexgate.store.contract import Transaction
+from hexgate.store.records import MAX_SEQ
+
+_CHAIN = MAX_SEQ + 1
+_COLUMNS = {"agent": "agent", "tool": "tool", "user": "person", "session": "session"}
+_DECIDED = "outcome IS NOT NULL"
+
+TABLES: list[str] = [
+    """CREATE TABLE hexgate_index (
+        position {key}, moment BIGINT NOT NULL, outcome SMALLINT,
+        agent TEXT, tool TEXT, person TEXT, session TEXT, decision TEXT
+    )""",
+    f"CREATE INDEX hexgate_index_by_outcome ON hexgate_index (outcome, moment) WHERE {_DECIDED}",
+    f"CREATE INDEX hexgate_index_by_agent ON hexgate_index (agent, outcome, moment) WHERE {_DECIDED}",
+    f"CREATE INDEX hexgate_index_by_tool ON hexgate_index (tool, outcome, moment, agent) WHERE {_DECIDED}",
+    f"CREATE INDEX hexgate_index_by_user ON hexgate_index (person, outcome, moment, tool, agent) WHERE {_DECIDED}",
+    "CREATE INDEX hexgate_index_by_session ON hexgate_index (session, moment)",
+    "CREATE INDEX hexgate_index_by_decision ON hexgate_index (decision) WHERE decision IS NOT NULL",
+    "CREATE TABLE hexgate_index_ends (chain {key}, seq BIGINT NOT NULL)",
+    """CREATE TABLE hexgate_index_counts (
+        step INTEGER NOT NULL, start BIGINT NOT NULL, outcome SMALLINT NOT NULL,
+        tool TEXT NOT NULL, agent TEXT NOT NULL, amount BIGINT NOT NULL,
+        PRIMARY KEY (step, start, outcome, tool, agent)
+    ) {clustered}""",
+    *tokens.TABLES,
+    *publications.TABLES,
+]
+
+
+class Entry(NamedTuple):
+    """One record. Decisions and findings have an `outcome`, and the record of a call's end names its `decision`."""
+
+    position: int
+    moment: int
+    outcome: int | None
+    agent: str
+    tool: str
+    user: str
+    session: str
+    decision: str | None
+
+
+class Progress(NamedTuple):
+    """For one chain: the last record that was indexed, the records that it has, and the first with an entry."""
+
+    chain: int
+    done: int
+    first: int | None
+    last: int | None
+    first_entry: int | None
+
+
+# The step and start of a stretch of time, an outcome, a tool and an agent.
+Counted = tuple[int, int, int, str, str]
+
+
+def position(chain: int, seq: int) -> int:
+    return chain * _CHAIN + seq
+
+
+def progress(tx: Transaction) -> list[Progress]:
+    def end(table: str, order: str) -> str:
+        return (
+            f"(SELECT position - number * {_CHAIN} FROM {table} WHERE position >= number * {_CHAIN}"
+            f" AND position < (number + 1) * {_CHAIN} ORDER BY position {order} LIMIT 1)"
+        )
+
+    sql = (
+        f"SELECT number, coalesce(seq, 0), {end('hexgate_records', 'ASC')}, {end('hexgate_records', 'DESC')},"
+        f" {end('hexgate_index', 'ASC')} FROM hexgate_chains LEFT JOIN hexgate_index_ends ON chain = number"
+    )
+    return list(map(Progress._make, tx.execute(sql).fetchall()))
+
+
+def advance(tx: Transaction, chain: int, *, was: int, to: int) -> bool:
+    """Move a chain's mark on, unless another server has done so since it was read."""
+    cursor = tx.execute(
+        "INSERT INTO hexgate_index_ends AS old VALUES (?, ?)"
+        " ON CONFLICT (chain) DO UPDATE SET seq = excluded.seq WHERE old.seq = ?",
+        (chain, to, was),
+    )
+    return bool(cursor.rowcount)
+
+
+def add(tx: Transaction, entries: Sequence[Entry]) -> None:
+    _insert(tx, "hexgate_index", entries)
+
+
+def remove(tx: Transaction, chain: int, first: int, last: int) -> list[Entry]:
+    span = (position(chain, first), position(chain, last))
+    rows = tx.execute("SELECT * FROM hexgate_index WHERE position BETWEEN ? AND ?", span).fetchall()
+    tx.execute("DELETE FROM hexgate_index WHERE position BETWEEN ? AND ?", span)
+    return list(map(Entry._make, rows))
+
+
+def count(tx: Transaction, amounts: Mapping[Counted, int]) -> None:
+    _insert(
+        tx,
+        "hexgate_index_counts AS old",
+        [(*what, amount) for what, amount in amounts.items()],
+        " ON CONFLICT (step, start, outcome, tool, agent) DO UPDATE SET amount = old.amount + excluded.amount",
+    )
+
+
+def forget_counts(tx: Transaction, step: int, before: int) -> None:
+    tx.execute("DELETE FROM hexgate_index_counts WHERE step = ? AND start < ?", (step, before))
+
+
+def forget_zeros(tx: Transaction) -> None:
+    tx.execute("DELETE FROM hexgate_index_counts WHERE amount <= 0")
+
+
+def counts(
+    tx: Transaction, step: int, start: int, equal: Mapping[str, str], by: str
+) -> list[tuple[Any, int, int]]:
+    """Totals from `start` on, for each outcome and each `start` or `tool`. `equal` names an agent or a tool."""
+    rows: list[tuple[Any, int, int]] = tx.execute(
+        f"SELECT {by}, outcome, CAST(sum(amount) AS BIGINT) FROM hexgate_index_counts"
+        f" WHERE step = ? AND start >= ?{_matching(equal)} GROUP BY {by}, outcome",
+        (step, start, *equal.values()),
+    ).fetchall()
+    return rows
+
+
+def decisions(
+    tx: Transaction, outcome: int, equal: Mapping[str, str], since: int, before: int, limit: int
+) -> list[Entry]:
+    """The newest decisions with this outcome and these values."""
+    lead = next((name for name in ("session", "user", "tool", "agent") if name in equal), "outcome")
+    # SQLite keeps no statistics here, so it is told which index narrows the most.
+    hint = f" INDEXED BY hexgate_index_by_{lead}" if tx.dialect == "sqlite" else ""
+    rows = tx.execute(
+        f"SELECT * FROM hexgate_index{hint} WHERE {_DECIDED} AND outcome = ?{_matching(equal)}"
+        " AND moment >= ? AND moment < ? ORDER BY moment DESC LIMIT ?",
+        (outcome, *equal.values(), since, before, limit),
+    ).fetchall()
+    return list(map(Entry._make, rows))
+
+
+def in_session(tx: Transaction, user: str, session: str, before: int, limit: int) -> list[Entry]:
+    """A session's newest records of every kind."""
+    rows = tx.execute(
+        "SELECT * FROM hexgate_index WHERE session = ? AND person = ? AND moment < ? ORDER BY moment DESC LIMIT ?",
+        (session, user, before, limit),
+    ).fetchall()
+    return list(map(Entry._make, rows))
+
+
+def ends_of(tx: Transaction, decision_ids: Sequence[str]) -> list[int]:
+    """The positions of the records that say how these decisions' calls ended."""
+    sql = f"SELECT position FROM hexgate_index WHERE decision IN {_marks(len(decision_ids))}"
+    return [each for (each,) in tx.execute(sql, decision_ids).fetchall()] if decision_ids else []
+
+
+def lines(tx: Transaction, positions: Sequence[int]) -> dict[int, str]:
+    sql = f"SELECT position, line FROM hexgate_records WHERE position IN {_marks(len(positions))}"
+    return dict(tx.execute(sql, positions).fetchall()) if positions else {}
+
+
+def waiting(tx: Transaction, now: float) -> int:
+    sql = "SELECT count(*) FROM hexgate_requests WHERE status = 'pending' AND expires > ?"
+    return int(tx.execute(sql, (now,)).fetchone()[0])
+
+
+def _matching(equal: Mapping[str, str]) -> str:
+    return "".join(f" AND {_COLUMNS[name]} = ?" for name in equal)
+
+
+def _marks(amount: int) -> str:
+    return f"({', '.join('?' * amount)})"
+
+
+def _insert(tx: Transaction, table: str, rows: Sequence[Sequence[Any]], ending: str = "") -> None:
+    # Statements of two sizes only, so that each engine's cache of prepared ones serves them.
+    while rows:
+        size = 25 if len(rows) >= 25 else 1
+        values = ", ".join([_marks(len(rows[0]))] * size)
+        tx.execute(
+            f"INSERT INTO {table} VALUES {values}{ending}", [cell for row in rows[:size] for cell in row]
+        )
+        rows = rows[size:]

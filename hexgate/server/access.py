@@ -1,0 +1,155 @@
+"""Who may use the server: keys for people and runners, one-time links, and browsers' sessions."""
+
+from __future__ import annotations
+
+import hashlib
+import secrets
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from datetime import timedelta
+from typing import Literal
+
+import orjson
+
+from hexgate.enforcer.control import Control
+from hexgate.runtime import UsageError
+from hexgate.store import Transaction, tokens
+
+SESSION_SECONDS = 12 * 3600
+LINK_SECONDS = 3600
+MAX_NAME = 200
+_KEY, _LINK, _SESSION = "key", "link", "session"
+_PREFIX = "hxg_"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Holder:
+    """Whoever has a token. An `admin` may ban and lift bans. A runner with no `agents` may ask for any policy."""
+
+    id: str
+    kind: Literal["person", "runner"]
+    name: str
+    roles: Sequence[str]
+    admin: bool
+    agents: Sequence[str]
+    created: float
+    expires: float | None
+
+
+def new_holder(
+    name: str,
+    *,
+    roles: Sequence[str] = (),
+    admin: bool = False,
+    runner: bool = False,
+    agents: Sequence[str] = (),
+    lasts: timedelta | None = None,
+) -> Holder:
+    if runner and (roles or admin):
+        raise UsageError("a runner's key only reads policy, so it takes neither --role nor --admin")
+    if agents and not runner:
+        raise UsageError("--agent limits a runner's key, so it needs --runner")
+    for text in (name, *roles, *agents):
+        if not (0 < len(text) <= MAX_NAME and text.isprintable() and text == text.strip()):
+            raise UsageError(
+                f"{text[:80]!r} is not a name: use up to {MAX_NAME} printable characters, unpadded"
+            )
+    if any("," in text for text in (*roles, *agents)):
+        raise UsageError("repeat --role or --agent to give several")
+    now = time.time()
+    return Holder(
+        id="key_" + secrets.token_hex(6),
+        kind="runner" if runner else "person",
+        name=name,
+        roles=tuple(roles),
+        admin=admin,
+        agents=tuple(agents),
+        created=now,
+        expires=now + lasts.total_seconds() if lasts else None,
+    )
+
+
+class Access:
+    """Every token is 256 random bits, so a plain hash is enough to keep it."""
+
+    def __init__(self, control: Control) -> None:
+        self._control = control
+        self._store = control.store
+
+    def create_key(self, holder: Holder, *, by: str) -> str:
+        def work(tx: Transaction) -> str:
+            self._control.record(tx, "token_created", {"holder": asdict(holder), "by": by})
+            return _issue(tx, holder, _KEY, holder.expires)
+
+        return self._store.write(work)
+
+    def keys(self) -> list[Holder]:
+        bodies = self._store.read(lambda tx: tokens.live(tx, _KEY, time.time()))
+        return sorted(map(_holder, bodies), key=lambda holder: holder.created)
+
+    def revoke(self, id_or_name: str, *, by: str) -> list[Holder]:
+        """End the key with this id, or every key with this name, and the sessions that they opened."""
+        found = [holder for holder in self.keys() if id_or_name in (holder.id, holder.name)]
+
+        def work(tx: Transaction) -> None:
+            for holder in found:
+                tx.lock(holder.id)
+                tokens.remove_all(tx, holder.id)
+                self._control.record(tx, "token_revoked", {"holder": asdict(holder), "by": by})
+
+        self._store.write(work)
+        return found
+
+    def create_link(self, holder: Holder) -> str:
+        """A code that opens one session."""
+        return self._store.write(lambda tx: _issue(tx, holder, _LINK, time.time() + LINK_SECONDS))
+
+    def holder_of(self, token: str, *, session: bool = False) -> Holder | None:
+        return self._store.read(lambda tx: _find(tx, token, _SESSION if session else _KEY))
+
+    def sign_in(self, token: str, *, link: bool = False) -> str | None:
+        """A new session's token, if this is a person's key or an unused link."""
+        purpose = _LINK if link else _KEY
+        holder = self._store.read(lambda tx: _find(tx, token, purpose))
+        if holder is None or holder.kind != "person":
+            return None
+
+        def work(tx: Transaction) -> str | None:
+            tx.lock(holder.id)
+            if _find(tx, token, purpose) is None:
+                return None
+            if link:
+                tokens.remove(tx, _digest(token))
+            ends = time.time() + SESSION_SECONDS
+            return _issue(tx, holder, _SESSION, min(ends, holder.expires or ends))
+
+        return self._store.write(work)
+
+    def sign_out(self, session: str) -> None:
+        self._store.write(lambda tx: tokens.remove(tx, _digest(session)))
+
+
+def form_token(session: str) -> str:
+    """What a session's forms must send back. Another site can neither read nor work it out."""
+    return _digest(f"form {session}")
+
+
+def _issue(tx: Transaction, holder: Holder, purpose: str, expires: float | None) -> str:
+    token = _PREFIX + secrets.token_hex(32)
+    tokens.remove_expired(tx, time.time())
+    tokens.add(tx, _digest(token), holder.id, purpose, expires, orjson.dumps(holder).decode())
+    return token
+
+
+def _find(tx: Transaction, token: str, purpose: str) -> Holder | None:
+    body = tokens.get(tx, _digest(token), purpose, time.time())
+    return _holder(body) if body else None
+
+
+def _holder(body: str) -> Holder:
+    return Holder(**orjson.loads(body))
+
+
+def _digest(token: str) -> str:
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()

@@ -1,0 +1,155 @@
+"""The JSON API."""
+
+from typing import Annotated, Any
+
+import orjson
+from fastapi import APIRouter, Depends, HTTPException, Request, Response
+
+from hexgate.analysis.matrix import matrix
+from hexgate.runtime import UsageError
+from hexgate.server import commands
+from hexgate.server.door import Admin, Caller
+from hexgate.server.history import MAX_PAGE, Filter, number
+from hexgate.server.indexing import END_OF_TIME, OUTCOMES
+from hexgate.server.rendering import Json
+from hexgate.server.services import Served
+
+router = APIRouter(prefix="/api")
+_PAGE = 50
+_MAX_REQUESTS = 1000
+
+
+async def _fields(request: Request) -> dict[str, Any]:
+    try:
+        fields = orjson.loads(request.state.body or b"{}")
+    except ValueError:
+        fields = None
+    if not isinstance(fields, dict):
+        raise UsageError("the body must be a JSON object")
+    return fields
+
+
+Body = Annotated[dict[str, Any], Depends(_fields)]
+
+
+@router.get("/policy")
+def policy(request: Request, services: Served, caller: Caller, agent: str | None = None) -> Response:
+    if agent is None:
+        choices = caller.agents or services.policies.names() or [""]
+        if len(choices) > 1:
+            raise UsageError("name the agent, as in /api/policy?agent=devops_agent")
+        agent = choices[0]
+    if caller.agents and agent not in caller.agents:
+        raise HTTPException(403, f"this key reads the policy of {', '.join(caller.agents)} only")
+    publication = services.policies.publication(agent)
+    if publication is None:
+        raise HTTPException(404, f"the server has neither policies/{agent or '<agent>'}.yaml nor policy.yaml")
+    headers = {"ETag": publication.etag}
+    if publication.etag in map(str.strip, request.headers.get("if-none-match", "").split(",")):
+        return Response(status_code=304, headers=headers)
+    return Json(publication.signed(services.policies.key), headers=headers)
+
+
+@router.get("/matrix")
+def roles_against_tools(services: Served, agent: str = "") -> Json:
+    return Json(matrix(commands.policy_of(services, agent)).as_data())
+
+
+@router.post("/explain")
+def explain(services: Served, body: Body, agent: str = "") -> Json:
+    return Json(commands.explain(services, agent, body).as_data())
+
+
+@router.get("/approvals")
+def approvals(request: Request, services: Served, status: str = "pending") -> Json:
+    limit = number(request.query_params, "limit", _MAX_REQUESTS, _MAX_REQUESTS)
+    return Json({"approvals": services.control.requests(None if status == "all" else status, limit=limit)})
+
+
+@router.get("/approvals/{request_id}")
+def approval(services: Served, request_id: str) -> Json:
+    return Json(services.request(request_id))
+
+
+@router.post("/approvals/{request_id}/{verb}")
+def answer(services: Served, caller: Caller, request_id: str, verb: str, body: Body) -> Json:
+    return Json(commands.answer(services, caller, request_id, verb, body))
+
+
+@router.get("/decisions")
+def decisions(request: Request, services: Served) -> Json:
+    wanted, size = Filter.parse(request.query_params), number(request.query_params, "limit", _PAGE, MAX_PAGE)
+    behind = services.catch_up()
+    page = services.history.decisions(wanted, size)
+    return Json({"decisions": page.records, "next": page.next, "behind": behind})
+
+
+@router.get("/decisions/{record_id}")
+def decision(services: Served, record_id: str) -> Json:
+    services.catch_up()
+    return Json(services.decision(record_id))
+
+
+@router.get("/activity")
+def activity(request: Request, services: Served, period: str | None = None) -> Json:
+    behind = services.catch_up()
+    found = services.history.activity(Filter.parse(request.query_params), period)
+    steps = [
+        {"start": start, **dict(zip(OUTCOMES, each, strict=True))} for start, each in found.steps.items()
+    ]
+    refused = [{"tool": tool, **dict(zip(OUTCOMES, each, strict=True))} for tool, each in found.refused]
+    return Json(
+        {
+            "period": found.period,
+            "steps": steps,
+            "refused": refused,
+            "partial": found.partial,
+            "behind": behind,
+        }
+    )
+
+
+@router.get("/timeline")
+def timeline(request: Request, services: Served, user: str = "", session: str = "") -> Json:
+    given, behind = request.query_params, services.catch_up()
+    before, size = (
+        number(given, "before", END_OF_TIME, END_OF_TIME),
+        number(given, "limit", MAX_PAGE, MAX_PAGE),
+    )
+    page = services.history.timeline(user, session, before, size)
+    return Json(
+        {
+            "records": page.records,
+            "reports": services.reports(user, session),
+            "next": page.next,
+            "behind": behind,
+        }
+    )
+
+
+@router.get("/bans")
+def bans(services: Served) -> Json:
+    return Json({"bans": services.control.bans()})
+
+
+@router.post("/bans")
+def ban(services: Served, admin: Admin, body: Body) -> Json:
+    return Json(commands.ban(services, admin, body), 201)
+
+
+@router.delete("/bans")
+def lift(request: Request, services: Served, admin: Admin) -> Response:
+    commands.lift(services, admin, request.query_params)
+    return Response(status_code=204)
+
+
+@router.get("/budgets")
+def budgets(services: Served) -> Json:
+    return Json(
+        {"budgets": [each.meter._asdict() | {"used": each.used} for each in services.control.budgets()]}
+    )
+
+
+@router.get("/log")
+def log(services: Served) -> Json:
+    return Json(services.upkeep.log)

@@ -1,0 +1,214 @@
+"""Questions about past calls, answered from the index at a cost that does not grow with the log."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from hexgate.audit.reading import Record
+from hexgate.runtime import UsageError
+from hexgate.server.indexing import (
+    END_OF_TIME,
+    FINDING,
+    OUTCOMES,
+    PERIODS,
+    Period,
+    moment,
+    parse,
+    seconds,
+    term,
+)
+from hexgate.store import Store, Transaction, console
+from hexgate.store.console import Entry
+
+FIELDS = ("agent", "tool", "user", "session")
+MAX_PAGE = 500
+# Counts are kept by agent and tool. A chart of one user or session counts at most this many decisions.
+MAX_COUNTED = 2000
+RECENT_DECISIONS = 1000
+_ALLOWED = OUTCOMES.index("allow")
+_MOST_REFUSED = 6
+
+
+@dataclass(frozen=True)
+class Filter:
+    equal: Mapping[str, str] = field(default_factory=dict)
+    outcomes: Sequence[int] = range(len(OUTCOMES))
+    since: int = 0
+    before: int = END_OF_TIME
+
+    @classmethod
+    def parse(cls, given: Mapping[str, str]) -> Filter:
+        """From a query string. `before` is the cursor that an earlier page gave."""
+        outcome = given.get("outcome")
+        if outcome and outcome not in OUTCOMES:
+            raise UsageError(f"outcome is one of {', '.join(OUTCOMES)}")
+        return cls(
+            {name: term(given[name]) for name in FIELDS if given.get(name)},
+            [OUTCOMES.index(outcome)] if outcome else cls.outcomes,
+            _moment(given, "since", 0),
+            min(_moment(given, "until", END_OF_TIME), number(given, "before", END_OF_TIME, END_OF_TIME)),
+        )
+
+
+class Page(NamedTuple):
+    """Records, each with its `id`, and for a call that ran its `end`. `next` is the cursor for older ones."""
+
+    records: list[Record]
+    next: str | None
+
+
+@dataclass(frozen=True)
+class Activity:
+    """Counts in the order of `OUTCOMES`: for each step's start, and for the tools that were refused most."""
+
+    period: str
+    steps: Mapping[int, Sequence[int]]
+    refused: Sequence[tuple[str, Sequence[int]]]
+    partial: bool
+
+    @property
+    def totals(self) -> list[int]:
+        return [sum(column) for column in zip(*self.steps.values(), strict=True)]
+
+
+@dataclass
+class SessionSummary:
+    """`counts` has each outcome, and then the findings."""
+
+    user: str
+    session: str
+    last: int
+    agents: list[str] = field(default_factory=list)
+    counts: list[int] = field(default_factory=lambda: [0] * (FINDING + 1))
+
+
+class History:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def decisions(self, wanted: Filter, size: int) -> Page:
+        """Newest first."""
+        return self._store.read(lambda tx: _page(tx, _newest(tx, wanted, size + 1), size))
+
+    def timeline(self, user: str, session: str, before: int, size: int) -> Page:
+        """A session's latest records of every kind, oldest first."""
+
+        def work(tx: Transaction) -> Page:
+            return _page(tx, console.in_session(tx, term(user), term(session), before, size + 1), size)
+
+        found, cursor = self._store.read(work)
+        return Page([each for each in reversed(found) if each["kind"] != "outcome"], cursor)
+
+    def with_end(self, record: Record) -> Record:
+        return self._store.read(lambda tx: _with_ends(tx, [record]))[0]
+
+    def sessions(self, wanted: Filter, *, findings_only: bool) -> list[SessionSummary]:
+        """The sessions of the latest `RECENT_DECISIONS` that match, the most recently active first."""
+        wanted = replace(wanted, outcomes=[FINDING] if findings_only else [*wanted.outcomes, FINDING])
+        found: dict[tuple[str, str], SessionSummary] = {}
+        for entry in self._store.read(lambda tx: _newest(tx, wanted, RECENT_DECISIONS)):
+            key = (entry.user, entry.session)
+            summary = found.get(key) or found.setdefault(key, SessionSummary(*key, seconds(entry.moment)))
+            summary.counts[entry.outcome or 0] += 1
+            if entry.agent and entry.agent not in summary.agents:
+                summary.agents.insert(0, entry.agent)
+        return list(found.values())
+
+    def activity(self, wanted: Filter, period: str | None) -> Activity:
+        """With no `period`, the shortest that holds all the recent decisions."""
+        if period and period not in PERIODS:
+            raise UsageError(f"period is one of {', '.join(PERIODS)}")
+        return self._store.read(lambda tx: _activity(tx, wanted, period or _fitting(tx), time.time()))
+
+
+def number(given: Mapping[str, str], name: str, default: int, most: int) -> int:
+    text = given.get(name)
+    if not text:
+        return default
+    if not (text.isascii() and text.isdigit() and len(text) < 20 and 0 < int(text) <= most):
+        raise UsageError(f"{name} is a whole number from 1 to {most}")
+    return int(text)
+
+
+def _moment(given: Mapping[str, str], name: str, default: int) -> int:
+    try:
+        when = datetime.fromisoformat(given[name]) if given.get(name) else None
+    except ValueError:
+        raise UsageError(f"{name} is a time such as 2027-01-31T09:00Z") from None
+    return moment(when if when.tzinfo else when.replace(tzinfo=UTC)) if when else default
+
+
+def _newest(tx: Transaction, wanted: Filter, limit: int) -> list[Entry]:
+    found: list[Entry] = []
+    for outcome in wanted.outcomes:
+        since = found[-1].moment if len(found) == limit else wanted.since
+        found += console.decisions(tx, outcome, wanted.equal, since, wanted.before, limit)
+        found = sorted(found, key=lambda entry: -entry.moment)[:limit]
+    return found
+
+
+def _page(tx: Transaction, entries: Sequence[Entry], size: int) -> Page:
+    found = _records(tx, [entry.position for entry in entries[:size]])
+    return Page(_with_ends(tx, found), str(entries[size - 1].moment) if len(entries) > size else None)
+
+
+def _records(tx: Transaction, positions: Sequence[int]) -> list[Record]:
+    lines = console.lines(tx, positions)
+    return [record for position in positions if (record := parse(lines.get(position, "")))]
+
+
+def _with_ends(tx: Transaction, found: list[Record]) -> list[Record]:
+    decisions = {term(record["id"]): record for record in found if record["kind"] == "decision"}
+    for end in _records(tx, console.ends_of(tx, list(decisions))):
+        decisions.get(term(end.get("decision")), {})["end"] = end
+    return found
+
+
+def _fitting(tx: Transaction) -> str:
+    now = time.time()
+    for name, period in PERIODS.items():
+        earlier = Filter(before=moment(datetime.fromtimestamp(period.start(now), UTC)))
+        if not _newest(tx, earlier, 1):
+            return name
+    return name
+
+
+def _activity(tx: Transaction, wanted: Filter, name: str, now: float) -> Activity:
+    period = PERIODS[name]
+    start, partial = period.start(now), False
+    if wanted.equal.keys() <= {"agent", "tool"}:
+        by_step, by_tool = (
+            console.counts(tx, period.step, start, wanted.equal, by) for by in ("start", "tool")
+        )
+    else:
+        since = moment(datetime.fromtimestamp(start, UTC))
+        entries = _newest(tx, Filter(wanted.equal, wanted.outcomes, since), MAX_COUNTED)
+        by_step, by_tool = _counted(entries, period)
+        partial = len(entries) == MAX_COUNTED
+    steps, tools = _columns(by_step, wanted), _columns(by_tool, wanted)
+    refusals = Counter({tool: sum(counts) - counts[_ALLOWED] for tool, counts in sorted(tools.items())})
+    return Activity(
+        name,
+        {at: steps[at] for at in range(start, start + period.step * period.steps, period.step)},
+        [(tool, tools[tool]) for tool, amount in refusals.most_common(_MOST_REFUSED) if amount > 0],
+        partial,
+    )
+
+
+def _counted(entries: Sequence[Entry], period: Period) -> tuple[list[Any], list[Any]]:
+    steps = Counter((seconds(each.moment) // period.step * period.step, each.outcome) for each in entries)
+    tools = Counter((each.tool, each.outcome) for each in entries)
+    return [(*key, n) for key, n in steps.items()], [(*key, n) for key, n in tools.items()]
+
+
+def _columns(rows: Iterable[tuple[Any, int, int]], wanted: Filter) -> dict[Any, list[int]]:
+    table: dict[Any, list[int]] = defaultdict(lambda: [0] * len(OUTCOMES))
+    for key, outcome, amount in rows:
+        if outcome in wanted.outcomes:
+            table[key][outcome] = amount
+    return table

@@ -1,0 +1,53 @@
+"""The inbox of held calls."""
+
+from fastapi import APIRouter, Request, Response
+from starlette.responses import RedirectResponse
+
+from hexgate.approvals import ApprovalError
+from hexgate.server import commands
+from hexgate.server.door import Caller, Form
+from hexgate.server.history import number
+from hexgate.server.rendering import page
+from hexgate.server.services import Served
+from hexgate.server.showing import link
+
+router = APIRouter()
+_PAGE = 20
+_MAX_PAGES = 500
+_SETTLED = 10
+
+
+@router.get("/")
+def home(services: Served) -> Response:
+    return RedirectResponse("/approvals" if services.control.requests(limit=1) else "/decisions", 303)
+
+
+@router.get("/approvals")
+def inbox(request: Request, services: Served, answered: str = "") -> Response:
+    at = number(request.query_params, "page", 1, _MAX_PAGES)
+    pending = services.control.requests(limit=at * _PAGE + 1)[(at - 1) * _PAGE :]
+    settled = [each for each in services.control.requests(None, limit=5 * _PAGE) if each.status != "pending"]
+    try:
+        done = services.control.request(answered) if answered else None
+    except ApprovalError:
+        done = None
+    return page(
+        request,
+        "approvals",
+        pending=pending[:_PAGE],
+        at=at,
+        more=len(pending) > _PAGE,
+        settled=settled[:_SETTLED],
+        done=done,
+    )
+
+
+@router.get("/approvals/{request_id}")
+def one(request: Request, services: Served, request_id: str) -> Response:
+    return page(request, "approval", held=services.request(request_id))
+
+
+@router.post("/approvals/{request_id}/{verb}")
+def answer(services: Served, caller: Caller, request_id: str, verb: str, form: Form) -> Response:
+    done = commands.answer(services, caller, request_id, verb, form)
+    return RedirectResponse(link("/approvals", answered=done.id), 303)

@@ -1,0 +1,33 @@
+"""Recent ADK sessions, and one session's timeline."""
+
+from fastapi import APIRouter, Request, Response
+
+from hexgate.server.history import RECENT_DECISIONS, Filter, number
+from hexgate.server.indexing import END_OF_TIME
+from hexgate.server.rendering import page
+from hexgate.server.services import Served
+
+router = APIRouter()
+_SESSIONS = 50
+_PAGE = 100
+
+
+@router.get("/sessions")
+def listing(request: Request, services: Served, findings: str = "") -> Response:
+    wanted, behind = Filter.parse(request.query_params), services.catch_up()
+    return page(
+        request,
+        "sessions",
+        sessions=services.history.sessions(wanted, findings_only=bool(findings))[:_SESSIONS],
+        filtered=findings or wanted != Filter(),
+        counted=RECENT_DECISIONS,
+        behind=behind,
+    )
+
+
+@router.get("/sessions/timeline")
+def timeline(request: Request, services: Served, user: str = "", session: str = "") -> Response:
+    before, behind = number(request.query_params, "before", END_OF_TIME, END_OF_TIME), services.catch_up()
+    found = services.history.timeline(user, session, before, _PAGE)
+    reports = services.reports(user, session)
+    return page(request, "timeline", user=user, session=session, found=found, reports=reports, behind=behind)

@@ -281,9 +281,11 @@ async def test_a_transfer_is_no_way_around_the_rule_for_a_delegate(way):
     assert child.model.requests == []
 
 
-async def test_a_task_that_was_left_open_does_not_go_on_for_a_caller_who_may_not_delegate():
+async def test_an_open_task_does_not_go_on_for_a_caller_who_may_not_delegate():
     child = scripted("child", "Which one?", mode="task")
-    runner = runner_for(scripted("root", ASK, sub_agents=[child]), "roles: {staff: {tools: {child: {mode: allow}}}}")
+    runner = runner_for(
+        scripted("root", ASK, sub_agents=[child]), "roles: {staff: {tools: {child: {mode: allow}}}}"
+    )
 
     for role in ("staff", "staff", "guest"):
         await turn(runner, caller(role))

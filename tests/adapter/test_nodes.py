@@ -1,11 +1,11 @@
 """Nodes and agents that start somewhere other than the root's own graph."""
 
 import pytest
-from google.adk.tools import AgentTool, ToolContext
+from google.adk.tools import AgentTool, FunctionTool, ToolContext
 from google.adk.workflow import START, BaseNode, FunctionNode, Workflow, node
 
-from hexgate.testing import call
-from tests.adapter.parts import ALLOW_ALL, ListToolset, allowing, constrained, decisions
+from hexgate.testing import call, tool_results
+from tests.adapter.parts import ALLOW_ALL, ListToolset, allowing, constrained, decisions, is_refusal
 from tests.support.agents import runner_for, scripted, turn
 
 EITHER = pytest.mark.parametrize("mode", ["allow", "deny"])
@@ -125,18 +125,39 @@ async def test_a_function_node_is_judged_on_what_it_takes_from_state(scale, done
     assert done == effects
 
 
-async def test_a_rule_can_hold_a_node_back_until_another_has_succeeded(act, done):
+@pytest.mark.parametrize("form", ["function", "tool", "graph", "worker"])
+@pytest.mark.parametrize("rule", ["{mode: deny}", "{mode: allow, constraints: [args.missing == 1]}"])
+async def test_a_branch_ends_at_a_refused_node_and_the_others_go_on(act, done, form, rule):
     def check():
-        return {}
+        return "fine"
 
-    graph = Workflow(name="root", edges=[(START, check, act)])
-    rule = """act: {mode: allow, constraints: ['"check" in run.tools_succeeded']}"""
+    def beside():
+        done.append("beside")
 
-    await turn(runner_for(graph, f"tools: {{{rule}}}"))
+    first = {
+        "function": check,
+        "tool": FunctionTool(check),
+        "graph": Workflow(name="inner", edges=[(START, check)]),
+        "worker": node(check, parallel_worker=True),
+    }[form]
+    graph = Workflow(name="root", edges=[(START, first, act), (START, beside)])
+
+    events = await turn(runner_for(graph, f"{ALLOW_ALL}\ntools: {{check: {rule}}}"))
+
+    assert done == ["beside"]
+    assert is_refusal(events[-1].output)
+
+
+async def test_a_model_is_told_when_a_node_in_its_workflow_tool_is_refused(act, done):
+    def check():
+        return "fine"
+
+    root = scripted("root", call("flow"), tools=[Workflow(name="flow", edges=[(START, check, act)])])
+
+    [result] = tool_results(await turn(runner_for(root, allowing("flow", "act"))))
+
     assert done == []
-
-    await turn(runner_for(graph, f"tools: {{{rule}, check: {{mode: allow}}}}"))
-    assert done == ["act"]
+    assert is_refusal(result)
 
 
 async def test_a_function_node_with_no_rule_is_denied(act, done):

@@ -20,6 +20,7 @@ from google.adk.events import Event
 from google.adk.workflow import BaseNode, JoinNode
 
 from hexgate.adapters.google import arguments, private, routes
+from hexgate.adapters.google.halting import with_refusal
 from hexgate.adapters.google.supervisor import Supervisor
 from hexgate.adapters.google.waiting import pausing
 from hexgate.enforcer.attempts import Translation
@@ -152,6 +153,7 @@ def _governed(node: BaseNode, ctx: Context, node_input: Any, watches: list[Any])
     elif isinstance(node, private.Workflow):
         for supervisor in supervisors:
             node = pausing(node, ctx, supervisor)
+        return with_refusal(ctx, _unguarded(node, ctx, node_input))
     elif (
         getattr(node, "mode", None) == "task" and ctx.parent_ctx and isinstance(ctx.parent_ctx.node, LlmAgent)
     ):
@@ -179,6 +181,7 @@ def _delegation(
     attempt = supervisor.attempt(node.name, parent, args, translate)
     return supervisor.node(
         attempt,
+        ctx,
         lambda passed: _delegation(node, ctx, passed, node_input, rest[1:]),
         (node.name, routes.AS_TOOL),
     )
@@ -192,7 +195,7 @@ def _function(
     if rest:
         translate = partial(_translate, node, args)
         attempt = rest[0].attempt(node.name, private.invocation_of(ctx).agent, args, translate)
-        return rest[0].node(attempt, lambda passed: _function(node, ctx, passed, node_input, rest[1:]))
+        return rest[0].node(attempt, ctx, lambda passed: _function(node, ctx, passed, node_input, rest[1:]))
     if not isinstance(node, private.FunctionNode):
         return _unguarded(node, ctx, args["node_input"])
     node = copy.copy(node)

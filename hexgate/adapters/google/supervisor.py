@@ -10,10 +10,12 @@ from types import AsyncGeneratorType
 from typing import Any, NamedTuple
 
 from google.adk.agents import BaseAgent, LlmAgent, LoopAgent, ParallelAgent, SequentialAgent
+from google.adk.agents.context import Context
 from google.adk.events import Event
 
 from hexgate.adapters.google import routes
 from hexgate.adapters.google.arguments import Translator
+from hexgate.adapters.google.halting import halt
 from hexgate.adapters.google.resuming import Retrace
 from hexgate.adapters.google.routes import HANDOFF
 from hexgate.enforcer.attempts import Attempt, Kind, Step, Ticket, Translation
@@ -127,13 +129,15 @@ class Supervisor:
     async def node(
         self,
         attempt: Attempt,
+        context: Context,
         start: Callable[[dict[str, Any]], AsyncGenerator[Event, None]],
         leads_to: tuple[str, str] | None = None,
     ) -> AsyncGenerator[Event, None]:
         """The events of a graph node, whose output is the refusal if it may not run."""
         ticket = await self._admit(attempt, leads_to)
         if not ticket.runs:
-            yield Event(output=ticket.decision.as_error_message())
+            halt(context, refusal := ticket.decision.as_error_message())
+            yield Event(output=refusal)
             return
         # ADK gives each node a context of its own, or resumes the parent only after the node has ended.
         outer, scope = enclosure.get(), current_scope.get()

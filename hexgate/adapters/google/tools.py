@@ -15,6 +15,7 @@ from google.adk.models import LlmRequest
 from google.adk.tools import AgentTool, BaseTool, FunctionTool, ToolContext
 
 from hexgate.adapters.google import arguments, private, routes
+from hexgate.adapters.google.halting import halt
 from hexgate.adapters.google.supervisor import Supervisor
 from hexgate.enforcer.attempts import Attempt, Translation
 
@@ -40,6 +41,12 @@ def gated(tool: BaseTool, entry: Entry) -> BaseTool:
 def front_of(tool: BaseTool, entry: Entry) -> Front | None:
     front: Front | None = vars(tool).get(_FRONT)
     return front if front is None or front.entry is entry else front_of(front.tool, entry)
+
+
+def refused(context: ToolContext, refusal: str) -> Any:
+    """A refusal in the form that ADK would give a tool's text: a node's output, or a response for the model."""
+    halt(context, refusal)
+    return refusal if isinstance(context.node, private.ToolNode) else {"result": refusal}
 
 
 class Front:
@@ -94,7 +101,11 @@ class Front:
     async def _run(
         self, supervisor: Supervisor, agent: object, args: dict[str, Any], context: ToolContext
     ) -> Any:
+        started = False
+
         async def execute(passed: dict[str, Any]) -> Any:
+            nonlocal started
+            started = True
             if agent is None or not private.runs_as_node(self.tool, context):
                 return await self._worker.run_async(args=passed, tool_context=context)
             self.entry.arm_context(context, own_node=True)
@@ -105,6 +116,8 @@ class Front:
 
         leads_to = None if self.ordinary else routes.destination(self.tool, args)
         result = await supervisor.call(self.attempt(supervisor, agent, args), execute, leads_to)
+        if not started and agent is not None:
+            return refused(context, result)
         target = agent is not None and context.actions.transfer_to_agent
         if (
             target

@@ -12,6 +12,7 @@ from google.adk.events import Event
 from google.adk.workflow import START, BaseNode, JoinNode
 
 from hexgate.adapters.google import private
+from hexgate.adapters.google.halting import was_refused
 from hexgate.adapters.google.resuming import holds
 from hexgate.adapters.google.supervisor import Supervisor
 from hexgate.enforcer.attempts import Step, place
@@ -34,7 +35,7 @@ def waiting_message(supervisor: Supervisor, agent: BaseAgent) -> str | None:
 
 
 def pausing(workflow: private.Workflow, context: Context, supervisor: Supervisor) -> private.Workflow:
-    """A copy that goes no further than a node with a held call and, on a resume, starts at that node."""
+    """A copy that goes no further than a node that is refused or held and, on a resume, starts at that node."""
     if workflow.graph is None:
         return workflow
     run, retrace, trail = supervisor.run, supervisor.retrace, supervisor.trail()
@@ -44,7 +45,7 @@ def pausing(workflow: private.Workflow, context: Context, supervisor: Supervisor
         graph.nodes = list((nodes | {edge.to_node.name: edge.to_node for edge in graph.edges}).values())
 
     def unless_held(node_name: str, routes_to_match: Any) -> list[str]:
-        if _request_in(run, trail, [nodes[node_name]]):
+        if was_refused(context, node_name) or _request_in(run, trail, [nodes[node_name]]):
             return []
         return type(graph).get_next_pending_nodes(graph, node_name, routes_to_match)
 

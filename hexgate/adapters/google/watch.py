@@ -23,7 +23,7 @@ from hexgate.adapters.google import hearing, private, requests, routes
 from hexgate.adapters.google.arguments import drop_undeclared
 from hexgate.adapters.google.nodes import arm_context
 from hexgate.adapters.google.supervisor import Supervisor
-from hexgate.adapters.google.tools import GATED, Front, GatedTools, front_of, gated
+from hexgate.adapters.google.tools import GATED, Front, GatedTools, front_of, gated, refused
 from hexgate.adapters.google.waiting import waiting_message
 from hexgate.enforcer.witness import Seen, Source
 
@@ -153,7 +153,7 @@ class Watch(BasePlugin):
         attempt.obstacle = None if routes.is_control(tool) else obstacle
         ticket = await supervisor.gate.admit(supervisor.run, attempt)
         vars(tool_context)[GATED] = not ticket.runs
-        return None if ticket.runs else {"result": ticket.decision.as_error_message()}
+        return None if ticket.runs else refused(tool_context, ticket.decision.as_error_message())
 
     async def after_tool_callback(
         self, *, tool: BaseTool, tool_args: dict[str, Any], tool_context: Context, result: Any
@@ -191,8 +191,8 @@ class Watch(BasePlugin):
 
     async def prepare_request(self, invocation: InvocationContext, request: LlmRequest) -> None:
         self.gate_tools(request)
-        refused = self._withheld.setdefault(getattr(invocation.agent, "name", ""), set())
-        await requests.withhold_provider_tools(self.supervisor, invocation.agent, request, refused)
+        withheld = self._withheld.setdefault(getattr(invocation.agent, "name", ""), set())
+        await requests.withhold_provider_tools(self.supervisor, invocation.agent, request, withheld)
         if self.supervisor.gate.hides_tools:
             requests.hide_impossible_tools(self.supervisor, request)
 

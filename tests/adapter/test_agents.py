@@ -1,6 +1,5 @@
 """`admission`, `agents` and `skills`."""
 
-import contextlib
 import hashlib
 
 import pytest
@@ -275,9 +274,7 @@ async def test_a_transfer_is_no_way_around_the_rule_for_a_delegate(way):
     child = scripted("child", mode=way)
     root = scripted("root", transfer("child"), sub_agents=[child, scripted("other")])
 
-    with contextlib.suppress(ValueError):
-        await turn(runner_for(root, ""))
-
+    assert is_refusal(tool_results(await turn(runner_for(root, ""))))
     assert child.model.requests == []
 
 

@@ -120,6 +120,9 @@ async def test_a_caller_who_is_not_admitted_opens_no_connection():
     assert is_refusal(texts(events))
 
 
+@pytest.mark.skipif(
+    "enable_live_context_updates" not in RunConfig.model_fields, reason="this ADK fixes a session's tools"
+)
 async def test_tools_that_arrive_during_a_live_session_are_gated(scale, done):
     toolset = ListToolset([])
 

@@ -128,7 +128,7 @@ async def test_a_function_node_is_judged_on_what_it_takes_from_state(scale, done
 @pytest.mark.parametrize("form", ["function", "tool", "graph", "worker"])
 @pytest.mark.parametrize("rule", ["{mode: deny}", "{mode: allow, constraints: [args.missing == 1]}"])
 async def test_a_branch_ends_at_a_refused_node_and_the_others_go_on(act, done, form, rule):
-    def check():
+    def check(node_input: str):
         return "fine"
 
     def beside():

@@ -69,10 +69,23 @@ def way_into(policy: PolicySet, root: str, agent: BaseAgent) -> tuple[str, bool]
     One that the application's own code starts, as a step or a node, needs a rule only in a policy that names it.
     """
     if isinstance(agent.parent_agent, LlmAgent):
-        way = AS_TOOL if getattr(agent, "mode", None) in ("task", "single_turn") else HANDOFF
+        way = AS_TOOL if _is_delegate(agent) else HANDOFF
         return way, reach_key(policy, root, agent.name, way) is not None
     named = [way for way, prefix in AGENT_KEYS.items() if names(policy, prefix + agent.name)]
     return (*named, HANDOFF)[0], bool(named)
+
+
+def _is_delegate(agent: object) -> bool:
+    return getattr(agent, "mode", None) in ("task", "single_turn")
+
+
+def transfers_to_delegate(tool: BaseTool, agent: object, args: Mapping[str, Any]) -> bool:
+    """Whether the call would reach by a free transfer an agent that needs a rule as a tool. ADK 2.13 allows that."""
+    leads_to = destination(tool, args)
+    if leads_to is None or leads_to[1] != HANDOFF or not isinstance(agent, BaseAgent):
+        return False
+    target = agent.root_agent.find_agent(leads_to[0])
+    return target is not None and _is_delegate(target) and target.find_agent(agent.name) is None
 
 
 def reach_arguments(agent: str, target: str, way: str) -> dict[str, Any]:

@@ -79,7 +79,10 @@ class Front:
             return routes.routed(translation, self.tool, supervisor.run.policy, supervisor.run.agent, name)
 
         name = getattr(agent, "name", supervisor.run.agent)
-        return supervisor.attempt(self.tool.name, agent, args, translate)
+        attempt = supervisor.attempt(self.tool.name, agent, args, translate)
+        if not self.ordinary and routes.transfers_to_delegate(self.tool, agent, args):
+            attempt.obstacle = "that agent is called as a tool, and takes no transfer"
+        return attempt
 
     async def process_llm_request(self, *, tool_context: ToolContext, llm_request: LlmRequest) -> None:
         await self.tool.process_llm_request(tool_context=tool_context, llm_request=llm_request)

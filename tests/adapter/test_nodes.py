@@ -96,6 +96,15 @@ async def test_inside_an_agent_tool_that_takes_no_plugins(place, mode, act, done
     await runs_only_if_allowed(root, mode, done)
 
 
+@EITHER
+async def test_a_generator_as_a_tool_node_is_decided_once(mode, done):
+    async def act(text: str):
+        done.append("act")
+        yield "ok"
+
+    await runs_only_if_allowed(Workflow(name="root", edges=[(START, FunctionTool(act))]), mode, done)
+
+
 async def test_each_item_of_a_parallel_worker_is_judged(done):
     def items():
         return [1, 50, 2]

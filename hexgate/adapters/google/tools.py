@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from google.adk.agents.invocation_context import InvocationContext
 from google.adk.models import LlmRequest
 from google.adk.tools import AgentTool, BaseTool, FunctionTool, ToolContext
 
@@ -97,19 +98,24 @@ class Front:
         if supervisor is not None:
             vars(tool_context)[GATED] = True
             self.entry.arm_context(tool_context)
-            return await self._run(supervisor, private.invocation_of(tool_context).agent, args, tool_context)
+            return await self._run(supervisor, private.invocation_of(tool_context), args, tool_context)
         async with self.entry.lone_call(tool_context) as supervisor:
             return await self._run(supervisor, None, args, tool_context)
 
     async def _run(
-        self, supervisor: Supervisor, agent: object, args: dict[str, Any], context: ToolContext
+        self,
+        supervisor: Supervisor,
+        invocation: InvocationContext | None,
+        args: dict[str, Any],
+        context: ToolContext,
     ) -> Any:
-        started = False
+        # A graph's invocation has no agent, and a call outside any governed run has no invocation.
+        agent, started = invocation and invocation.agent, False
 
         async def execute(passed: dict[str, Any]) -> Any:
             nonlocal started
             started = True
-            if agent is None or not private.runs_as_node(self.tool, context):
+            if invocation is None or not private.runs_as_node(self.tool, context):
                 return await self._worker.run_async(args=passed, tool_context=context)
             self.entry.arm_context(context, own_node=True)
             try:
@@ -119,7 +125,7 @@ class Front:
 
         leads_to = None if self.ordinary else routes.destination(self.tool, args)
         result = await supervisor.call(self.attempt(supervisor, agent, args), execute, leads_to)
-        if not started and agent is not None:
+        if not started and invocation is not None:
             return refused(context, result)
         target = agent is not None and context.actions.transfer_to_agent
         if (

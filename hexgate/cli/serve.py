@@ -61,7 +61,7 @@ def command(
         server = web_server(services, tls_cert, tls_key)
         link = None if no_link else f"{address.url}/login?code={services.access.create_link(person)}"
         _announce(services, user, link)
-        if address.local and host not in address.url and host != "localhost":
+        if address.local and host in ("0.0.0.0", "::"):
             click.echo(
                 "Other machines are refused until --url gives this server's https:// address.", err=True
             )

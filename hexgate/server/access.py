@@ -85,12 +85,12 @@ class Access:
         return self._store.write(work)
 
     def keys(self) -> list[Holder]:
-        bodies = self._store.read(lambda tx: tokens.live(tx, _KEY, time.time()))
-        return sorted(map(_holder, bodies), key=lambda holder: holder.created)
+        return sorted(self._live(_KEY), key=lambda holder: holder.created)
 
     def revoke(self, id_or_name: str, *, by: str) -> list[Holder]:
-        """End the key with this id, or every key with this name, and the sessions that they opened."""
-        found = [holder for holder in self.keys() if id_or_name in (holder.id, holder.name)]
+        """End the key with this id, or every key and link with this name, and the sessions that they opened."""
+        holders = {each.id: each for purpose in (_KEY, _LINK, _SESSION) for each in self._live(purpose)}
+        found = [holder for holder in holders.values() if id_or_name in (holder.id, holder.name)]
 
         def work(tx: Transaction) -> None:
             for holder in found:
@@ -128,6 +128,9 @@ class Access:
 
     def sign_out(self, session: str) -> None:
         self._store.write(lambda tx: tokens.remove(tx, _digest(session)))
+
+    def _live(self, purpose: str) -> list[Holder]:
+        return list(map(_holder, self._store.read(lambda tx: tokens.live(tx, purpose, time.time()))))
 
 
 def form_token(session: str) -> str:

@@ -10,6 +10,7 @@ from hexgate.identity.transport import service_url
 from hexgate.runtime import UsageError
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_EVERYWHERE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,11 @@ class Address:
     @classmethod
     def of(cls, host: str, port: int, *, url: str | None = None, tls: bool = False) -> Address:
         if url is None:
-            host = host if host in _LOOPBACK or (tls and host not in ("0.0.0.0", "::")) else "127.0.0.1"
+            host = _EVERYWHERE.get(host, host)
+            if not tls and host not in _LOOPBACK:
+                raise UsageError(
+                    f"plain http to {host} would leak tokens: give --tls-cert, or a proxy's --url"
+                )
             url = f"http{'s' * tls}://{f'[{host}]' if ':' in host else host}:{port}"
         parts = urlsplit(service_url(url, "--url"))
         if parts.path.strip("/") or parts.query or parts.fragment:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import time
+from dataclasses import fields, is_dataclass
 from functools import partial
 from http import HTTPStatus
 from typing import Any
@@ -55,7 +57,19 @@ class Json(Response):
     media_type = "application/json"
 
     def render(self, content: Any) -> bytes:
-        return orjson.dumps(content, default=str)
+        try:
+            return orjson.dumps(content, default=str)
+        except orjson.JSONEncodeError:
+            # A name can hold half a character, which only this encoder writes.
+            return json.dumps(content, default=_as_data).encode()
+
+
+def _as_data(value: Any) -> Any:
+    return (
+        {each.name: getattr(value, each.name) for each in fields(value)}
+        if is_dataclass(value)
+        else str(value)
+    )
 
 
 def is_api(request: Request) -> bool:

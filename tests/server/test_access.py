@@ -75,6 +75,8 @@ def test_a_link_signs_in_once_and_is_no_api_token(server):
     assert first.get("/controls").status_code == 200
     assert server.client().get("/login", params={"code": code}).status_code == 401
     assert server.client().get("/login", params={"code": new_token()}).status_code == 401
+    server.services.access.revoke("dana", by="test")
+    assert first.get("/controls").status_code == 303
 
 
 def test_a_cookie_does_not_open_the_api_and_is_dead_after_signing_out(server):
@@ -150,6 +152,8 @@ def test_behind_a_proxy_the_public_name_is_answered_and_the_cookie_is_secure():
     assert re.match(r"__Host-hexgate=.*; Secure", answer.headers["set-cookie"])
     with pytest.raises(UsageError, match="https"):
         Address.of("0.0.0.0", 80, url="http://console.example")
+    with pytest.raises(UsageError, match="would leak"):
+        Address.of("192.0.2.1", 80)
 
 
 def test_every_answer_carries_the_content_policy(server):

@@ -4,10 +4,16 @@ import re
 import subprocess
 import sys
 from contextlib import ExitStack
+from datetime import UTC, datetime, timedelta
+from ipaddress import ip_address
 from pathlib import Path
 
 import httpx
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from tests.server.running import POLICY, eventually, new_token
 
@@ -27,10 +33,15 @@ def start():
         yield start
 
 
-def serve(start):
-    server = start("hexgate", "serve", "--port", "0")
+def serve(start, *options):
+    server = start("hexgate", "serve", "--port", "0", *options)
     link = next(line.strip() for line in server.stdout if "/login?code=" in line)
     return server, link, link.partition("/login")[0]
+
+
+def runner_settings(cli, url):
+    printed = dict(line.split("=") for line in cli("keys", "create", "prod", "--runner").stdout.splitlines())
+    return printed | {"HEXGATE_API_URL": url, "HEXGATE_POLICY_REFRESH": "1s"}
 
 
 def ask(worker, tool):
@@ -54,13 +65,37 @@ def test_serve_works_in_an_empty_folder_and_its_empty_pages_say_what_to_do(start
             assert hint in browser.get(f"{url}/{page}").text
 
 
+def test_over_https_a_runner_gets_its_policy_only_from_a_certificate_that_it_trusts(start, cli, policy_file):
+    key, name, now = (
+        ec.generate_private_key(ec.SECP256R1()),
+        x509.Name.from_rfc4514_string("CN=test"),
+        datetime.now(UTC),
+    )
+    certificate = (
+        x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
+        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), critical=False)
+        .sign(key, hashes.SHA256())
+    )
+    Path("cert.pem").write_bytes(certificate.public_bytes(Encoding.PEM))
+    Path("key.pem").write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
+    _, _, url = serve(start, "--tls-cert", "cert.pem", "--tls-key", "key.pem")
+    environment = os.environ | runner_settings(cli, url)
+
+    wary = start("tests.server.worker", "ana", env=environment, stderr=subprocess.PIPE)
+    assert "PolicyUnavailableError" in wary.communicate("")[1]
+    assert url.startswith("https://")
+    assert (
+        ask(start("tests.server.worker", "ana", env=environment | {"SSL_CERT_FILE": "cert.pem"}), "read")
+        == "done"
+    )
+
+
 def test_an_edit_a_ban_and_an_approval_reach_two_runners_on_postgres(
     start, cli, postgres, policy_file, monkeypatch
 ):
     monkeypatch.setenv("HEXGATE_STORE", postgres.new_database())
     server, _, url = serve(start)
-    settings = dict(line.split("=") for line in cli("keys", "create", "prod", "--runner").stdout.splitlines())
-    settings |= {"HEXGATE_API_URL": url, "HEXGATE_POLICY_REFRESH": "1s"}
+    settings = runner_settings(cli, url)
     workers = []
     for user in ("ana", "bo"):
         Path(user).mkdir()

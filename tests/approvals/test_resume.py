@@ -211,11 +211,15 @@ async def test_each_call_of_one_pipeline_waits_for_its_own_request():
     assert shop.done == [5, "notify", 200, "notify", 300, "notify"]
 
 
+class Amount(BaseModel):
+    amount: int
+
+
 async def test_a_workflow_that_is_a_tool_resumes_at_its_held_node():
     shop = Shop()
-    line = Workflow(name="line", description="Refunds.", input_schema=Order, edges=[(START, *steps(shop))])
+    line = Workflow(name="line", description="Refunds.", input_schema=Amount, edges=[(START, *steps(shop))])
     runner = shop.runner(name="root", tools=[line])
-    await ask(runner, call("line", amount=5, day="2027-01-31"))
+    await ask(runner, call("line", amount=5))
     assert shop.done == ["lookup"]
     await resume(runner, approve(runner))
     assert shop.done == ["lookup", 500, "notify"]

@@ -54,14 +54,14 @@ async def record_call(control):
 
 
 async def lone_call(control):
+    """Nothing follows it soon enough, so its outcome needs a commit of its own."""
     await record_call(control)
-    await asyncio.sleep(0)
+    await control.store.submit(lambda tx: None)
 
 
 async def ten_calls_and_a_seal(control):
     for _ in range(10):
         await record_call(control)
-    await asyncio.sleep(0)
     await control.store.submit(control.keyring.writer.seal)
 
 

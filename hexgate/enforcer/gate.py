@@ -160,9 +160,8 @@ class Gate:
         """Record how a call that started has ended."""
         call, masker = ticket.decision.call, ticket.masker
         fields = about(run, call, masker, self.shadow)
-        fields.update(
-            decision=ticket.record, ms=round((time.perf_counter() - ticket.started) * 1000, 3), status="ok"
-        )
+        fields["decision"], fields["status"] = ticket.record, "ok"
+        fields["ms"] = int((time.perf_counter() - ticket.started) * 1e6) / 1000
         if isinstance(error, Exception):
             run.counts["errors"] += 1
             fields.update(status="error", error=masker.text(f"{type(error).__name__}: {error}"))

@@ -45,6 +45,16 @@ class HexgateContext:
         object.__setattr__(self, "user_roles", _roles(user_roles))
         object.__setattr__(self, "attributes", _frozen(attributes or {}))
 
+    def in_session(self, session_id: str) -> HexgateContext:
+        """The same caller, in this session."""
+        if not isinstance(session_id, str):
+            raise UsageError(f"session_id must be a string, not {type(session_id).__name__}")
+        # The other fields are checked and frozen already.
+        same = object.__new__(HexgateContext)
+        for name in HexgateContext.__slots__:
+            object.__setattr__(same, name, session_id if name == "session_id" else getattr(self, name))
+        return same
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuild, (self.user_id, self.session_id, self.user_roles, _thawed(self.attributes))
 

@@ -20,6 +20,7 @@ from hexgate.store.schema import migrate
 
 logger = logging.getLogger("hexgate")
 
+SOON_SECONDS = 0.02
 _BLOCKED = object()
 _SETTINGS = (
     # A commit writes whole pages, so small ones make it cheaper.
@@ -54,6 +55,7 @@ class SqliteStore(Store):
         self._connection: _Connection | None = None
         self._inode = 0
         self._waiting: deque[Work[object]] = deque()
+        self._due = 0.0
         _stores.add(self)
 
     async def submit(self, work: Work[T], *, write: bool = True) -> T:
@@ -64,11 +66,14 @@ class SqliteStore(Store):
     async def submit_soon(self, work: Work[object]) -> None:
         import asyncio
 
-        # A commit costs more than the record in it, and parallel calls each end just before the next begins.
+        # A commit costs more than the record in it, and the next call or the run's end is seldom far off.
         self._waiting.append(work)
-        asyncio.get_running_loop().call_soon(self._commit_waiting)
+        if (now := time.monotonic()) >= self._due:
+            self._due = now + SOON_SECONDS
+            asyncio.get_running_loop().call_later(SOON_SECONDS, self._commit_waiting)
 
     def _commit_waiting(self, wait: bool = False) -> None:
+        self._due = 0.0
         if not self._waiting:
             return
         try:

@@ -9,6 +9,7 @@ import pytest
 
 from hexgate import HexgateError
 from hexgate.store import StoreError, contract, open_store, schema
+from hexgate.store.sqlite import SOON_SECONDS
 
 
 @pytest.fixture
@@ -179,7 +180,7 @@ async def test_a_write_submitted_soon_happens_once_whatever_comes_next(store):
     await store.submit_soon(increment)
     with pytest.raises(KeyError):
         await store.submit(fails)
-    await asyncio.sleep(0)
+    await asyncio.sleep(2 * SOON_SECONDS)
     assert store.read(value) == 2
     await store.submit_soon(increment)
     store.close()

@@ -15,7 +15,7 @@ import uuid
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from google.adk.agents import BaseAgent, LlmAgent
@@ -247,5 +247,5 @@ def caller_for(context: HexgateContext | None, user_id: str | None, session_id: 
     if context.session_id is None:
         if session_id is None:
             raise UsageError("no session is named: set session_id on the HexgateContext, or pass session_id=")
-        context = replace(context, session_id=session_id)
+        context = context.in_session(session_id)
     return context

@@ -120,6 +120,10 @@ def coerced(tool: FunctionTool, args: dict[str, Any]) -> dict[str, Any]:
     return tool._preprocess_args_with_validation(args)[0]
 
 
+def may_run_as_node(tool: BaseTool) -> bool:
+    return isinstance(tool, NodeTool) or (isinstance(tool, FunctionTool) and tool._spec.is_generator)
+
+
 def runs_as_node(tool: BaseTool, context: Context) -> bool:
     """Whether the tool's body is the first node that its context starts."""
     return isinstance(tool, NodeTool) or (

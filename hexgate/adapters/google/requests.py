@@ -68,18 +68,22 @@ async def withhold_provider_tools(
         request.config.tools = kept or None
 
 
-def is_possible(supervisor: Supervisor, tool: BaseTool) -> bool:
+def is_possible(supervisor: Supervisor, tool: BaseTool, *, ordinary: bool) -> bool:
     """False if no call of this tool could run for this caller, whatever its arguments."""
     run, route = supervisor.run, None
-    if isinstance(tool, AgentTool):
+    if not ordinary:
+        if not isinstance(tool, AgentTool):
+            return True
         route = routes.reach_key(run.policy, run.agent, tool.agent.name, routes.AS_TOOL)
-    elif not routes.is_ordinary(tool):
-        return True
     return run.policy.plan(run.caller.user_roles, tool.name, route).possible
 
 
 def hide_impossible_tools(supervisor: Supervisor, request: LlmRequest) -> None:
-    hidden = {name for name, tool in request.tools_dict.items() if not is_possible(supervisor, tool)}
+    hidden = {
+        name
+        for name, tool in request.tools_dict.items()
+        if not is_possible(supervisor, tool, ordinary=routes.is_ordinary(tool))
+    }
     shown: list[Any] = []
     for tool in request.config.tools or ():
         if isinstance(tool, types.Tool) and tool.function_declarations:

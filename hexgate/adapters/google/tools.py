@@ -55,6 +55,7 @@ class Front:
         self.tool = tool
         self.entry = entry
         self.ordinary = routes.is_ordinary(tool)
+        self._may_run_as_node = private.may_run_as_node(tool)
 
     def __deepcopy__(self, memo: object) -> Front:
         return self
@@ -115,7 +116,7 @@ class Front:
         async def execute(passed: dict[str, Any]) -> Any:
             nonlocal started
             started = True
-            if invocation is None or not private.runs_as_node(self.tool, context):
+            if invocation is None or not (self._may_run_as_node and private.runs_as_node(self.tool, context)):
                 return await self._worker.run_async(args=passed, tool_context=context)
             self.entry.arm_context(context, own_node=True)
             try:

@@ -146,7 +146,9 @@ class Watch(BasePlugin):
             if (
                 reaches_gate
                 and not obstacle
-                and (supervisor.gate.shadow or requests.is_possible(supervisor, tool))
+                and (
+                    supervisor.gate.shadow or requests.is_possible(supervisor, tool, ordinary=front.ordinary)
+                )
             ):
                 return None
         attempt = (front or Front(tool, self.entry)).attempt(supervisor, invocation.agent, tool_args)

@@ -70,16 +70,17 @@ def fill(control, amount):
 
 def paths(client):
     newest = client.get("/api/decisions?limit=1").json()["decisions"][0]
-    oldest = client.get("/api/decisions?session=session-1001&limit=1").json()
+    oldest = client.get("/api/decisions?session=real").json()["decisions"][0]
     return [
         "/approvals",
         "/decisions",
         "/decisions?period=30d",
-        f"/decisions?before={oldest['next'] or ''}",
+        f"/decisions?until={oldest['time']}",
         "/decisions?outcome=deny&tool=restart_service",
         "/decisions?user=ana",
         "/decisions?user=nobody",
         "/decisions?user=ana&tool=nothing",
+        "/decisions?user=ana&agent=nothing",
         "/decisions?agent=agent1&outcome=approval_required",
         "/decisions?session=long",
         "/decisions?session=long&user=nobody",
@@ -95,12 +96,12 @@ def paths(client):
 
 
 def time_pages(client):
-    print(f"{'page':<58}{'median ms':>10}{'worst ms':>10}")
+    print(f"{'page':<58}{'best ms':>10}{'median ms':>10}{'worst ms':>10}")
     medians = []
     for path in paths(client):
         times = [client.get(path).raise_for_status().elapsed.total_seconds() * 1000 for _ in range(15)]
         medians.append(statistics.median(times))
-        print(f"{path:<58}{medians[-1]:>10.1f}{max(times):>10.1f}")
+        print(f"{path:<58}{min(times):>10.1f}{medians[-1]:>10.1f}{max(times):>10.1f}")
     return max(medians)
 
 

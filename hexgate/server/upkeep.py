@@ -6,7 +6,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Literal
 
@@ -50,11 +50,13 @@ class Upkeep:
         self._stopping, self._check_now, self._quiet = threading.Event(), threading.Event(), threading.Event()
         self._quiet.set()
         self._requests = 0
+        # The jobs take turns. One that computed beside the other would slow it while it holds the store's lock.
+        self._turn = threading.Lock()
 
     @contextmanager
     def running(self) -> Iterator[None]:
         threads = [
-            threading.Thread(target=_until_stopped, args=(job,), daemon=True)
+            threading.Thread(target=self._until_stopped, args=(job,), daemon=True)
             for job in (self._index, self._check)
         ]
         for thread in threads:
@@ -63,9 +65,10 @@ class Upkeep:
             yield
         finally:
             self._stopping.set()
-            self._check_now.set()
             for thread in threads:
-                thread.join()
+                while thread.is_alive():
+                    self._check_now.set()
+                    thread.join(_GIVE_WAY_SECONDS)
 
     @contextmanager
     def serving(self) -> Iterator[None]:
@@ -83,10 +86,19 @@ class Upkeep:
         self.checking = True
         self._check_now.set()
 
-    def _pause(self, seconds: float) -> None:
-        if self._stopping.wait(seconds):
+    def _until_stopped(self, job: Callable[[], None]) -> None:
+        with suppress(_Stopped), self._turn:
+            job()
+
+    def _pause(self, seconds: float, unless: threading.Event | None = None) -> None:
+        self._turn.release()
+        try:
+            (unless or self._stopping).wait(seconds)
+            self._quiet.wait(_GIVE_WAY_SECONDS)
+        finally:
+            self._turn.acquire()
+        if self._stopping.is_set():
             raise _Stopped
-        self._quiet.wait(_GIVE_WAY_SECONDS)
 
     def _index(self) -> None:
         failure = None
@@ -111,9 +123,8 @@ class Upkeep:
                 self._pause(_IDLE_SECONDS)
                 state = self._verify()
             self.log, self.checking = state, False
-            self._pause(0)
-            self._check_now.wait(max(_LEAST_BETWEEN_CHECKS, (time.thread_time() - started) * _CHECK_SHARE))
-            self._pause(0)
+            rest = max(_LEAST_BETWEEN_CHECKS, (time.thread_time() - started) * _CHECK_SHARE)
+            self._pause(rest, unless=self._check_now)
 
     def _verify(self) -> LogState:
         control, now = self._control, time.time()
@@ -131,10 +142,3 @@ class Upkeep:
             cause = str(error) if isinstance(error, HexgateError) else type(error).__name__
             return LogState("unknown", now, problem=cause)
         return LogState("verified", now, found.records, found.unsealed)
-
-
-def _until_stopped(job: Callable[[], None]) -> None:
-    try:
-        job()
-    except _Stopped:
-        return

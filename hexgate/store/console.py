@@ -10,17 +10,27 @@ from hexgate.store.records import MAX_SEQ
 _CHAIN = MAX_SEQ + 1
 _COLUMNS = {"agent": "agent", "tool": "tool", "user": "person", "session": "session"}
 _DECIDED = "outcome IS NOT NULL"
+# The filters that each index serves, narrowest first. Columns after `moment` let further filters skip the table.
+_INDEXES = {
+    ("session",): "session, outcome, moment, person",
+    ("user", "tool"): "person, tool, outcome, moment, agent",
+    ("user", "agent"): "person, agent, outcome, moment",
+    ("user",): "person, outcome, moment",
+    ("tool",): "tool, outcome, moment, agent",
+    ("agent",): "agent, outcome, moment",
+    ("outcome",): "outcome, moment",
+}
 
 TABLES: list[str] = [
     """CREATE TABLE hexgate_index (
         position {key}, moment BIGINT NOT NULL, outcome SMALLINT,
         agent TEXT, tool TEXT, person TEXT, session TEXT, decision TEXT
     )""",
-    f"CREATE INDEX hexgate_index_by_outcome ON hexgate_index (outcome, moment) WHERE {_DECIDED}",
-    f"CREATE INDEX hexgate_index_by_agent ON hexgate_index (agent, outcome, moment) WHERE {_DECIDED}",
-    f"CREATE INDEX hexgate_index_by_tool ON hexgate_index (tool, outcome, moment, agent) WHERE {_DECIDED}",
-    f"CREATE INDEX hexgate_index_by_user ON hexgate_index (person, outcome, moment, tool, agent) WHERE {_DECIDED}",
-    "CREATE INDEX hexgate_index_by_session ON hexgate_index (session, moment)",
+    *(
+        f"CREATE INDEX hexgate_index_{'_'.join(names)} ON hexgate_index ({columns}) WHERE {_DECIDED}"
+        for names, columns in _INDEXES.items()
+    ),
+    "CREATE INDEX hexgate_index_timelines ON hexgate_index (session, person, moment)",
     "CREATE INDEX hexgate_index_by_decision ON hexgate_index (decision) WHERE decision IS NOT NULL",
     "CREATE TABLE hexgate_index_ends (chain {key}, seq BIGINT NOT NULL)",
     """CREATE TABLE hexgate_index_counts (
@@ -132,9 +142,9 @@ def decisions(
     tx: Transaction, outcome: int, equal: Mapping[str, str], since: int, before: int, limit: int
 ) -> list[Entry]:
     """The newest decisions with this outcome and these values."""
-    lead = next((name for name in ("session", "user", "tool", "agent") if name in equal), "outcome")
+    lead = next(names for names in _INDEXES if {"outcome", *equal}.issuperset(names))
     # SQLite keeps no statistics here, so it is told which index narrows the most.
-    hint = f" INDEXED BY hexgate_index_by_{lead}" if tx.dialect == "sqlite" else ""
+    hint = f" INDEXED BY hexgate_index_{'_'.join(lead)}" if tx.dialect == "sqlite" else ""
     rows = tx.execute(
         f"SELECT * FROM hexgate_index{hint} WHERE {_DECIDED} AND outcome = ?{_matching(equal)}"
         " AND moment >= ? AND moment < ? ORDER BY moment DESC LIMIT ?",

@@ -107,7 +107,8 @@ def time_pages(client):
 
 def time_turns(runner, label):
     times = [turn(runner, f"{label} {number}") for number in range(30)]
-    print(f"a turn of 5 calls, {label}: median {statistics.median(times):.1f} ms, worst {max(times):.1f} ms")
+    best, median, worst = min(times), statistics.median(times), max(times)
+    print(f"a turn of 5 calls, {label}: best {best:.1f} ms, median {median:.1f} ms, worst {worst:.1f} ms")
 
 
 def measure(amount):

@@ -86,11 +86,20 @@ class Indexer:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._lock = threading.Lock()
+        self._size, self._contended_until = 0, 0.0
+
+    @property
+    def contended(self) -> bool:
+        """Whether runners have just written to a store that takes one writer at a time."""
+        return time.monotonic() < self._contended_until
 
     def step(self) -> bool:
         """Do one batch, and say whether there was any to do."""
         with self._lock:
-            chains = self._store.read(console.progress)
+            chains, dialect = self._store.read(lambda tx: (console.progress(tx), tx.dialect))
+            size = sum(chain.last or 0 for chain in chains)
+            if size != self._size and dialect == "sqlite":
+                self._size, self._contended_until = size, time.monotonic() + 1
             # The chain with least to do goes first, so that live runners show while an old log is read.
             if unread := [chain for chain in chains if _unread(chain)]:
                 self._add(min(unread, key=_unread))

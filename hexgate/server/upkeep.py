@@ -19,6 +19,8 @@ from hexgate.store import records
 logger = logging.getLogger("hexgate")
 
 _IDLE_SECONDS = 0.5
+# How long the store is left free after a batch, as a multiple of the time that the batch took.
+_REST, _REST_FOR_RUNNERS = 0.5, 6
 _GIVE_WAY_SECONDS = 0.2
 _LEAST_BETWEEN_CHECKS = 10.0
 # Checking the log takes at most one part in this many of a core.
@@ -110,8 +112,8 @@ class Upkeep:
                 if failure != str(error):
                     logger.error("The console's index could not be brought up to date: %s", error)
                 failure = str(error)
-            # SQLite has one writer at a time, so the store is left free for as long as it was in use.
-            self._pause(min(time.monotonic() - started, _IDLE_SECONDS) if busy else _IDLE_SECONDS)
+            rest = (time.monotonic() - started) * (_REST_FOR_RUNNERS if self._indexer.contended else _REST)
+            self._pause(min(rest, _IDLE_SECONDS) if busy else _IDLE_SECONDS)
 
     def _check(self) -> None:
         while True:

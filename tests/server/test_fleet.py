@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -16,6 +17,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from tests.server.running import POLICY, eventually, new_token
+
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture
@@ -128,3 +131,19 @@ def test_an_edit_a_ban_and_an_approval_reach_two_runners_on_postgres(
     server.terminate()
     server.wait()
     assert both("wipe") == {"done"}
+
+
+def test_the_example_serves_real_runs_of_each_agent_and_runs_what_is_approved(start):
+    example = start(
+        "examples.console", "--port", "0", env=os.environ | {"PYTHONPATH": f"{ROOT}:{ROOT}/examples"}
+    )
+    link = next(line.strip() for line in example.stdout if "/login?code=" in line)
+
+    with httpx.Client(base_url=link.partition("/login")[0], follow_redirects=True, timeout=20) as browser:
+        inbox = browser.get(link).text
+        assert all(f"{name}_agent" in inbox for name in ("devops", "refunds", "inbox"))
+        held, csrf = re.search(r'(?s)action="(/approvals/\w+)/deny">.*?value="(\w+)"', inbox).groups()
+        browser.post(f"{held}/approve", data={"csrf": csrf})
+        eventually(lambda: "Approved and run" in browser.get(held).text)
+    example.send_signal(signal.SIGINT)
+    assert example.wait() == 0

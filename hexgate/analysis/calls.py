@@ -44,7 +44,7 @@ def make_call(
     party, and `flow.private` for the tools whose data they hold. Raises `UsageError` for any other.
     """
     caller = HexgateContext(user_id=user, user_roles=roles, attributes=attributes)
-    route, args = routed(policy.tree, tool, args or {}, agent)
+    route, args = routed(policy, tool, args or {}, agent)
     plan = policy.plan(caller.user_roles, tool, route)
     return Call(tool, args, caller, agent, route, _facts(plan, dict(facts or {})))
 

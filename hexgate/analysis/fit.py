@@ -38,7 +38,7 @@ class _Fit:
         self.top = self.roles[0].span
         self.tools = {each.name: each for each in surface.ruled}
         self.routes = {
-            name: route_of(policy.tree, name, is_agent=tool.kind == "agent_tool")
+            name: route_of(policy, name, is_agent=tool.kind == "agent_tool")
             for name, tool in self.tools.items()
         }
         # A sub-agent in task or single-turn mode is called as a tool of its own name.

@@ -66,7 +66,7 @@ def matrix(policy: PolicySet, surface: Surface | None = None) -> Matrix:
         others = OTHER_TOOLS in named or any(role.default for role in roles.values())
         tools = [*sorted(named - {OTHER_TOOLS}), *[OTHER_TOOLS] * others]
     agents = {each.name for each in surface.of("agent_tool")} if surface else set()
-    routes = {tool: route_of(policy.tree, tool, is_agent=tool in agents) for tool in tools}
+    routes = {tool: route_of(policy, tool, is_agent=tool in agents) for tool in tools}
     cells = {
         tool: {name: _cell(policy, role, tool, routes[tool]) for name, role in roles.items()}
         for tool in tools

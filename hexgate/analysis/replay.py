@@ -112,7 +112,7 @@ class _Replayer:
         route, args = None, record["args"]
         if policy.tree.gates or "route" in record or tool.startswith("agent."):
             recorded = record.get("route", self._keys.get(tool))
-            route, args = routed(policy.tree, tool, args, agent, root_of(record), recorded)
+            route, args = routed(policy, tool, args, agent, root_of(record), recorded)
         for path in record.get("masked", ()):
             args = _blanked(args, path.split("."))
         caller = self._caller(record)

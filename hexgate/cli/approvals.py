@@ -10,7 +10,7 @@ import click
 
 from hexgate.approvals import ApprovalError, ApprovalRequest
 from hexgate.cli.output import FINDINGS, json_option, lines, moment, print_json, print_table
-from hexgate.cli.settings import existing_control
+from hexgate.cli.settings import existing_control, operator
 from hexgate.runtime.text import visible
 
 
@@ -49,9 +49,9 @@ def show(request_id: str, unmask: bool, as_json: bool) -> None:
     """Print one request, with its whole call."""
     control = existing_control()
     request = control.request(request_id)
-    _print(
-        replace(request, args=control.unmasked_args(request_id), masked=()) if unmask else request, as_json
-    )
+    if unmask:
+        request = replace(request, args=control.unmasked_args(request_id, by=operator()), masked=())
+    _print(request, as_json)
 
 
 def _answer_options(function: Callable[..., None]) -> Callable[..., None]:

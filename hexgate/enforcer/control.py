@@ -61,12 +61,13 @@ class Control:
     def request(self, request_id: str) -> ApprovalRequest:
         return self.store.read(lambda tx: requests.get(tx, request_id, time.time()))[0]
 
-    def unmasked_args(self, request_id: str) -> Mapping[str, Any]:
-        """An unspent request's arguments with their secrets, which takes the signing key that made it."""
+    def unmasked_args(self, request_id: str, *, by: str = "application") -> Mapping[str, Any]:
+        """An unspent request's arguments with their secrets, which takes the signing key. The look is recorded."""
         request, row = self.store.read(lambda tx: requests.get(tx, request_id, time.time()))
         if not request.masked:
             return request.args
         args: Mapping[str, Any] = requests.replay(row, self.keyring.writer.key)["args"]
+        self.store.write(lambda tx: self.record(tx, "unmask", {"request": request.id, "by": by}))
         return args
 
     def approve(

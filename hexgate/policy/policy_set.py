@@ -142,6 +142,17 @@ class PolicySet:
         found = {forbid for name in names for forbid in self._forbids.get(name, ())}
         return sorted(found, key=lambda forbid: (forbid.span.file, forbid.span.line, forbid.span.column))
 
+    def names(self, key: str) -> bool:
+        """Whether any role has a rule of exactly this name."""
+        return any(key in role.rules for role in self.tree.roles.values())
+
+    def asks(self, prefix: str, name: str) -> bool:
+        """Whether a call that leads to this agent or skill is put under its key.
+
+        It is if that block is on, and also if a `forbid` or a flow rule names the key while it is off.
+        """
+        return prefix in self.tree.gates or self.plan((), prefix + name, FREE).ruled
+
     def compiler(self, role: Role | None) -> Compiler:
         """Compiles under the role's constants, or with none as for `forbid`."""
         return Compiler(

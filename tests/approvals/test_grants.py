@@ -175,6 +175,7 @@ async def test_a_secret_is_bound_and_resumed_but_never_stored(shop, monkeypatch)
     assert canary not in repr([rows, request, list(runner.control.audit.records())])
     assert list(request.masked) == ["password"]
     assert runner.control.unmasked_args(request.id) == {"password": canary}
+    assert [each["request"] for each in runner.control.audit.records(kind="unmask")] == [request.id]
 
     granted = approve(runner)
     await ask(runner, call("deploy", password=canary + "x"))

@@ -48,7 +48,7 @@ def test_a_held_call_carries_its_terms_and_names_its_request():
     assert (held.ruling.approvers, held.ruling.expires_in, held.request_id) == (("lead",), 900, "r1")
     assert held.as_error_message() == (
         "[approval_required] Tool 'scale' did not run: role `ops` needs approval for it when `args.n <= 50`. "
-        "Tell the user that a person must approve request r1. Do not repeat the call before then."
+        "Do not repeat this call now. Tell the user that a person must approve request r1 first."
     )
 
 

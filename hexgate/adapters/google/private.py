@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from google.adk.agents import BaseAgent
@@ -14,11 +14,12 @@ from google.adk.agents.invocation_context import InvocationContext
 from google.adk.agents.llm.task._finish_task_tool import FinishTaskTool
 from google.adk.agents.readonly_context import ReadonlyContext
 from google.adk.apps import App
+from google.adk.events import Event
 from google.adk.runners import Runner
 from google.adk.tools import BaseTool, FunctionTool
 from google.adk.tools._forwarding_artifact_service import ForwardingArtifactService
 from google.adk.tools.agent_tool import _get_input_schema, _SingleTurnAgentTool, _TaskAgentTool
-from google.adk.workflow import BaseNode
+from google.adk.workflow import BaseNode, JoinNode
 from google.genai import types
 
 
@@ -166,3 +167,15 @@ def pin_parameters(node: FunctionNode, context: Context, args: Mapping[str, Any]
 
 def local_skill(tool: BaseTool, name: str) -> Any:
     return tool._toolset._get_skill(name)  # type: ignore[attr-defined]
+
+
+def finished_node(name: str, output: Any) -> BaseNode:
+    """Stands in for a node that has run already, and whose output a join still needs."""
+    return _Finished(name=name, output=output)
+
+
+class _Finished(JoinNode):
+    output: Any = None
+
+    async def _run_impl(self, *, ctx: Context, node_input: Any) -> AsyncGenerator[Event, None]:
+        yield Event(output=self.output)

@@ -50,17 +50,13 @@ def is_ordinary(tool: BaseTool) -> bool:
     return not (is_control(tool) or isinstance(tool, AgentTool) or skill_way(tool))
 
 
-def names(policy: PolicySet, key: str) -> bool:
-    return any(key in role.rules for role in policy.tree.roles.values())
-
-
 def reach_key(policy: PolicySet, root: str, target: str, way: str) -> str | None:
     """The key that reaching `target` is asked under, if that way is gated.
 
     The root is under `admission`, so going back to it needs a rule only in a policy that names it.
     """
     key = AGENT_KEYS[way] + target
-    return key if AGENT_KEYS[way] in policy.tree.gates and (target != root or names(policy, key)) else None
+    return key if AGENT_KEYS[way] in policy.tree.gates and (target != root or policy.names(key)) else None
 
 
 def way_into(policy: PolicySet, root: str, agent: BaseAgent) -> tuple[str, bool]:
@@ -71,7 +67,7 @@ def way_into(policy: PolicySet, root: str, agent: BaseAgent) -> tuple[str, bool]
     if isinstance(agent.parent_agent, LlmAgent):
         way = AS_TOOL if _is_delegate(agent) else HANDOFF
         return way, reach_key(policy, root, agent.name, way) is not None
-    named = [way for way, prefix in AGENT_KEYS.items() if names(policy, prefix + agent.name)]
+    named = [way for way, prefix in AGENT_KEYS.items() if policy.names(prefix + agent.name)]
     return (*named, HANDOFF)[0], bool(named)
 
 
@@ -110,7 +106,7 @@ def routed(translation: Translation, tool: BaseTool, policy: PolicySet, root: st
         # ADK finds a script with or without its folder.
         judged["file_path"] = "scripts/" + path.removeprefix("scripts/")
     name = str(judged.get("skill_name"))
-    if way and (SKILL_KEYS[way] in policy.tree.gates or _is_restricted_alone(policy, SKILL_KEYS[way], name)):
+    if way and policy.asks(SKILL_KEYS[way], name):
         return Translation(
             judged | _skill_arguments(tool, name, way, judged), translation.passed, SKILL_KEYS[way] + name
         )
@@ -121,15 +117,11 @@ def reaching(
     translation: Translation, policy: PolicySet, root: str, agent: str, target: str, way: str
 ) -> Translation:
     key = AGENT_KEYS[way] + target
-    if reach_key(policy, root, target, way) or _is_restricted_alone(policy, AGENT_KEYS[way], target):
+    gated = AGENT_KEYS[way] in policy.tree.gates
+    if reach_key(policy, root, target, way) if gated else policy.asks(AGENT_KEYS[way], target):
         # A field of the agent's input schema keeps its meaning, as that is what the agent receives.
         return Translation(reach_arguments(agent, target, way) | translation.judged, translation.passed, key)
     return translation._replace(route=FREE if way == HANDOFF else None)
-
-
-def _is_restricted_alone(policy: PolicySet, prefix: str, name: str) -> bool:
-    """Whether a `forbid` or a flow rule names this key while its block is off."""
-    return prefix not in policy.tree.gates and policy.plan((), prefix + name, FREE).ruled
 
 
 def _skill_arguments(tool: BaseTool, name: str, way: str, args: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from google.adk.agents import BaseAgent, LoopAgent, SequentialAgent
 from google.adk.agents.context import Context
-from google.adk.events import Event
 from google.adk.workflow import START, BaseNode, JoinNode
 
 from hexgate.adapters.google import private
@@ -55,15 +54,6 @@ def pausing(workflow: private.Workflow, context: Context, supervisor: Supervisor
     return workflow
 
 
-class _Earlier(JoinNode):
-    """Stands in for a node that has run already, and whose output a join still needs."""
-
-    output: Any = None
-
-    async def _run_impl(self, *, ctx: Context, node_input: Any) -> AsyncGenerator[Event, None]:
-        yield Event(output=self.output)
-
-
 def _edges_from(
     first: BaseNode, edges: Sequence[private.Edge], outputs: dict[str, Any]
 ) -> list[private.Edge]:
@@ -79,7 +69,7 @@ def _edges_from(
         and edge.from_node.name not in (*ahead, START.name)
     ]
     names = dict.fromkeys(edge.from_node.name for edge in joining)
-    starts = [first, *(_Earlier(name=name, output=outputs[name]) for name in names if name in outputs)]
+    starts = [first, *(private.finished_node(name, outputs[name]) for name in names if name in outputs)]
     joining = [private.Edge(from_node=edge.from_node, to_node=edge.to_node) for edge in joining]
     return [*kept, *joining, *(private.Edge(from_node=START, to_node=node) for node in starts)]
 

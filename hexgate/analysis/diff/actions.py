@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from hexgate.analysis.diff.names import Group, Unlisted
-from hexgate.analysis.routing import AGENT_TOOL, CARRIERS, CONTROL_TOOLS, gate_of, is_named
+from hexgate.analysis.routing import AGENT_TOOL, CARRIERS, CONTROL_TOOLS, gate_of
+from hexgate.policy import PolicySet
 from hexgate.policy.patterns import is_glob
 from hexgate.policy.tree import ADMISSION, AGENT_KEYS, Policy, is_reserved
 from hexgate.runtime import FREE
@@ -34,17 +35,17 @@ class Action(NamedTuple):
         """Whether the carrier is named after the agent that it leads to."""
         return self.name.startswith(AGENT_TOOL)
 
-    def asked(self, policy: Policy, name: str) -> tuple[str, str | None]:
+    def asked(self, policy: PolicySet, name: str) -> tuple[str, str | None]:
         """`Call.tool` and `Call.route` under `policy`, when the subject is called `name`."""
         if not is_reserved(name):
             return name, FREE if self.control else None
         gate = gate_of(name)
         if self.started:
-            return name, None if is_named(policy, name) else FREE
+            return name, None if policy.names(name) else FREE
         if not self.carried:
-            return name, None if gate in policy.gates else FREE
+            return name, None if gate in policy.tree.gates else FREE
         tool = name.removeprefix(gate) if gate == AGENT_TOOL else CARRIERS[gate]
-        if gate in policy.gates:
+        if gate in policy.tree.gates or (gate != AGENT_KEYS["handoff"] and _asks(policy, name)):
             return tool, name
         return tool, FREE if gate == AGENT_KEYS["handoff"] else None
 
@@ -67,7 +68,7 @@ def patterns_in(old: Policy, new: Policy) -> tuple[list[Group], frozenset[str]]:
     return list(map(tuple, groups.values())), frozenset(name for name in places if not is_glob(name))
 
 
-def actions_on(subjects: Iterable[str | Unlisted], old: Policy, new: Policy) -> list[Action]:
+def actions_on(subjects: Iterable[str | Unlisted], old: PolicySet, new: PolicySet) -> list[Action]:
     """Each way to attempt each subject, and ADK's control tools."""
     actions = [Action(name, control=True) for name in CONTROL_TOOLS]
     for action in map(Action, subjects):
@@ -75,12 +76,17 @@ def actions_on(subjects: Iterable[str | Unlisted], old: Policy, new: Policy) -> 
             actions.append(action)
             continue
         gate = gate_of(action.name)
-        # An agent's key is asked even with its gate off, so that `forbid` can name it. A skill's is not.
-        if gate in AGENT_KEYS.values() or gate in old.gates & new.gates:
+        # An agent's key is asked even with its gate off, so that `forbid` can name it.
+        if gate in AGENT_KEYS.values() or gate in old.tree.gates & new.tree.gates:
             actions.append(action)
-        # With no gate, the carrier is asked as a control tool or a plain one, which are here already.
-        if gate in old.gates | new.gates:
+        # Where no key is asked, the carrier is a control tool or a plain one, which are here already.
+        skill = gate not in AGENT_KEYS.values() and (_asks(old, action.name) or _asks(new, action.name))
+        if skill or gate in old.tree.gates | new.tree.gates:
             actions.append(action._replace(carried=True))
-        if gate in AGENT_KEYS.values() and (is_named(old, action.name) or is_named(new, action.name)):
+        if gate in AGENT_KEYS.values() and (old.names(action.name) or new.names(action.name)):
             actions.append(action._replace(started=True))
     return actions
+
+
+def _asks(policy: PolicySet, key: str) -> bool:
+    return policy.asks(gate_of(key), key.partition(":")[2])

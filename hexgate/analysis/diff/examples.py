@@ -39,7 +39,7 @@ class Verdict(NamedTuple):
 
 def tried(policy: PolicySet, action: Action, example: Example) -> Verdict:
     """What `policy` says to the call when no budget is spent and every trust bar is met."""
-    tool, route = action.asked(policy.tree, example.name or action.name)
+    tool, route = action.asked(policy, example.name or action.name)
     user_id = _ANYONE if example.user_id is None else example.user_id
     caller = HexgateContext(user_id=user_id, user_roles=example.roles, attributes=example.attributes)
     bars = policy.plan(caller.user_roles, tool, route).bars

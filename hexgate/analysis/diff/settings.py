@@ -46,6 +46,6 @@ def masking_changes(policies: tuple[PolicySet, PolicySet], action: Action) -> It
 
 def _masked(policy: PolicySet, action: Action) -> frozenset[str]:
     """Masking is the same for all roles, but for a step that needs no rule it takes a role that has one."""
-    tool, route = action.asked(policy.tree, action.name)
+    tool, route = action.asked(policy, action.name)
     ruled = [name for name, role in policy.tree.roles.items() if tool in role.rules]
     return policy.plan(tuple(ruled[:1]), tool, route).redact

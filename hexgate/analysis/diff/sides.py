@@ -140,7 +140,7 @@ class Reader:
 
     def side(self, policy: PolicySet, caller: Caller, action: Action) -> Side:
         """Mirrors `PolicySet.plan`."""
-        tool, route = action.asked(policy.tree, action.name)
+        tool, route = action.asked(policy, action.name)
         operand: str | Tail = route or tool
         if isinstance(action.subject, Unlisted) and (route or not action.carried or action.by_own_name):
             operand = Tail(action.subject, len(action.name) - len(operand))

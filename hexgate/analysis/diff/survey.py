@@ -20,7 +20,7 @@ from hexgate.analysis.diff.search import Searcher, Shown
 from hexgate.analysis.diff.settings import masking_changes
 from hexgate.analysis.diff.sides import Caller, Reader, Side, Stranger, Test, outline, role_name, tests_in
 from hexgate.analysis.diff.terms import Terms, described, relaxed
-from hexgate.analysis.routing import AGENT_TOOL, CONTROL_TOOLS, gate_of, is_named
+from hexgate.analysis.routing import AGENT_TOOL, CONTROL_TOOLS, gate_of
 from hexgate.policy import PolicySet
 from hexgate.policy import expressions as x
 from hexgate.policy.patterns import is_glob
@@ -62,7 +62,7 @@ class Survey:
 
     def run(self, progress: Callable[[float], None]) -> Diff:
         subjects: list[str | Unlisted] = [*sorted(self._vocabulary.tools), *self._unlisted()]
-        actions = actions_on(subjects, self._policies[OLD].tree, self._policies[NEW].tree)
+        actions = actions_on(subjects, *self._policies)
         reported: dict[str | None, set[Hashable]] = {}
         for action in actions:
             topic = None if self._only_regated(action.name) else action.name
@@ -76,7 +76,7 @@ class Survey:
 
     def _only_regated(self, name: str) -> bool:
         """Any tool may be an agent, so switching that gate touches each one. One example serves for all."""
-        named = any(is_named(each.tree, name) for each in self._policies)
+        named = any(each.names(name) for each in self._policies)
         return name.startswith(AGENT_TOOL) and self._switched(name) and not named
 
     def _switched(self, key: str) -> bool:
@@ -187,7 +187,7 @@ class Survey:
         """
         yield from self._singles
         for policy in self._policies if self._one_sided else ():
-            tool, route = action.asked(policy.tree, action.name)
+            tool, route = action.asked(policy, action.name)
             for other in filter(None, self._singles) if route == FREE else ():
                 if any(tool in role.rules for _, role in policy.judged_roles([role_name(other[0])])):
                     yield from (caller + other for caller in self._one_sided if caller != other)
@@ -200,7 +200,7 @@ class Survey:
         tests = _reading_roles(sides)
         if not tests:
             return Question(sides)
-        plain = all(action.asked(each.tree, action.name)[1] != FREE for each in self._policies)
+        plain = all(action.asked(each, action.name)[1] != FREE for each in self._policies)
         named = sorted({text for test in tests for text in _texts(test)}) if plain and caller else []
         return Question(sides, caller, tuple((name, self._sides((name,), action)) for name in named))
 
@@ -212,7 +212,7 @@ class Survey:
         tests = tests_in(*question.sides)
         if question.caller is None and not any(isinstance(test.role, Stranger) for test in tests):
             example = example._replace(roles=tuple(map(role_name, caller)))
-        asked = action.asked(self._policies[NEW].tree, example.name or action.name)
+        asked = action.asked(self._policies[NEW], example.name or action.name)
         if example.roles == shown.example.roles and asked == (call.tool, call.route) and not action.carried:
             return shown
         return self._searcher.confirmed(goal, action, [example]) or "the engine did not confirm the example"

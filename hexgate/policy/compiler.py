@@ -12,7 +12,7 @@ from hexgate.policy import locations, values
 from hexgate.policy.expressions import ExpressionError
 from hexgate.policy.facts import FACTS, USAGE_ROOTS
 from hexgate.policy.faults import quoted, suggest
-from hexgate.policy.patterns import compile_pattern
+from hexgate.policy.patterns import PatternCompiler, compile_pattern
 from hexgate.policy.values import MISSING, Truth, kind
 from hexgate.runtime import Call
 
@@ -58,9 +58,15 @@ class Compiler:
     """Compiles under one role's constants. Raises `ExpressionError` for a test that could never hold."""
 
     def __init__(
-        self, consts: Mapping[str, Any], *, usage_required: bool = False, lists: Lists | None = None
+        self,
+        consts: Mapping[str, Any],
+        *,
+        usage_required: bool = False,
+        lists: Lists | None = None,
+        patterns: PatternCompiler = compile_pattern,
     ) -> None:
         self._consts = consts
+        self._patterns = patterns
         self._usage_required = usage_required
         self._lists = {} if lists is None else lists
 
@@ -81,7 +87,10 @@ class Compiler:
                 )
             case x.InScope():
                 try:
-                    return _applied(locations.scope_test(node.allowed, node.denied), self.read(node.subject))
+                    return _applied(
+                        locations.scope_test(node.allowed, node.denied, self._patterns),
+                        self.read(node.subject),
+                    )
                 except ValueError as error:
                     raise ExpressionError(
                         "bad-pattern", str(error), node.at, "write it like `docs/**`"
@@ -178,7 +187,7 @@ class Compiler:
             self._require(side, ("string",), f"`{node.function}` takes two strings")
         argument, subject = self.bound(node.argument), self.read(node.subject)
         if node.function == "matches":
-            search = _regular_expression(argument)
+            search = _regular_expression(argument, self._patterns)
             return _applied(lambda text: search(text) if isinstance(text, str) else None, subject)
         if (
             node.function == "within"
@@ -241,13 +250,13 @@ def _require_hosts(node: x.Operand, names: list[Any], at: x.Range) -> None:
                 raise ExpressionError("bad-pattern", f"`host` never gives {quoted(name)}", at, help)
 
 
-def _regular_expression(node: x.Operand) -> Callable[[str], Truth]:
+def _regular_expression(node: x.Operand, compile: PatternCompiler) -> Callable[[str], Truth]:
     if not isinstance(node, x.Literal):
         raise ExpressionError(
             "bad-pattern", "a pattern cannot come from the call", node.at, "write a string here"
         )
     try:
-        return compile_pattern(node.value)
+        return compile(node.value)
     except ValueError as error:
         help = "patterns are RE2, which has no backreferences or lookaround"
         raise ExpressionError("bad-pattern", f"this pattern is not valid: {error}", node.at, help) from None

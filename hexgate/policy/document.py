@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn
@@ -113,6 +115,7 @@ def parse_document(source: Source, faults: Faults) -> Node:
     """The one document in `source`. An empty file is an empty mapping."""
     if len(source.text) > MAX_BYTES:
         _too_large(Span(source))
+    check_size([source])
     builder = _Builder(source, faults)
     try:
         for event in yaml.parse(source.text, Loader=_LOADER):
@@ -131,11 +134,50 @@ def parse_document(source: Source, faults: Faults) -> Node:
     return root
 
 
+def check_size(sources: Collection[Source]) -> None:
+    """Refuse more than `MAX_VALUES` in all. Counting them takes a fraction of the time of building them."""
+    # With no anchor, YAML has no way to write more than two values to a character.
+    if sum(len(each.text) for each in sources) * 2 < MAX_VALUES and all(
+        "&" not in each.text for each in sources
+    ):
+        return
+    total = 0
+    for source in sources:
+        total = _count_values(source, total)
+
+
+def _count_values(source: Source, total: int) -> int:
+    """Stops at a fault of syntax or depth, which `_Builder` meets at the same place, and reports."""
+    opened: list[tuple[str | None, int]] = []
+    sizes: dict[str | None, int] = {}
+    with suppress(yaml.YAMLError, UnicodeError):
+        event: Any
+        for event in iter(_LOADER(source.text).get_event, None):
+            kind = type(event)
+            if kind is yaml.ScalarEvent:
+                size = sizes[event.anchor] = 1 + len(event.value) // 64
+                total += size
+            elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
+                opened.append((event.anchor, total))
+                total += 1
+                if len(opened) > MAX_DEPTH:
+                    break
+            elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
+                anchor, before = opened.pop()
+                sizes[anchor] = total - before
+            elif kind is yaml.AliasEvent:
+                total += sizes.get(event.anchor, 1)
+            if total > MAX_VALUES:
+                span = Span(source, event.start_mark.line + 1, event.start_mark.column + 1)
+                message = f"there are more than {MAX_VALUES:,} values up to here, with aliases expanded"
+                _stop("too-large", message, span, "share rules through globs and `inherits`")
+    return total
+
+
 @dataclass(slots=True)
 class _Open:
     node: Sequence | Mapping
     anchor: str | None
-    size: int = 1
     height: int = 1
     key: Node | None = None
     merged: list[Mapping] | None = None
@@ -147,20 +189,16 @@ class _Builder:
         self.faults = faults
         self.root: Node | None = None
         self.stack: list[_Open] = []
-        self.anchors: dict[str, tuple[Node, int, int]] = {}
-        self.values = 0
+        self.anchors: dict[str, tuple[Node, int]] = {}
 
     def take(self, event: Any) -> None:
         kind = type(event)
         if kind is yaml.ScalarEvent:
-            node, size = self._scalar(event), 1 + len(event.value) // 64
-            self._count(size, node.span)
-            self._place(node, event.anchor, size, 0)
+            self._place(self._scalar(event), event.anchor, 0)
         elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
             span = self._span(event)
             self._check_tag(event, span)
             self._check_depth(1, span)
-            self._count(1, span)
             opened = Mapping(span) if kind is yaml.MappingStartEvent else Sequence(span)
             self.stack.append(_Open(opened, event.anchor))
         elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
@@ -169,7 +207,7 @@ class _Builder:
                 for other in done.merged:
                     for name, entry in other.entries.items():
                         done.node.entries.setdefault(name, entry)
-            self._place(done.node, done.anchor, done.size, done.height)
+            self._place(done.node, done.anchor, done.height)
         elif kind is yaml.AliasEvent:
             self._alias(event)
         elif kind is yaml.DocumentStartEvent and self.root is not None:
@@ -207,30 +245,22 @@ class _Builder:
         if len(self.stack) + more > MAX_DEPTH:
             _stop("too-deep", f"this is nested more than {MAX_DEPTH} levels deep", span, "flatten it")
 
-    def _count(self, more: int, span: Span) -> None:
-        self.values += more
-        if self.values > MAX_VALUES:
-            message = f"this file has more than {MAX_VALUES:,} values, with its aliases expanded"
-            _stop("too-large", message, span, "share rules through globs and `inherits`")
-
     def _alias(self, event: Any) -> None:
         span = self._span(event)
         if event.anchor not in self.anchors:
             message = f"no finished anchor is named {quoted(event.anchor)}"
             _stop("yaml", message, span, "define the anchor above, or quote a name that starts with `*`")
-        node, size, height = self.anchors[event.anchor]
-        self._count(size, span)
+        node, height = self.anchors[event.anchor]
         self._check_depth(height, span)
-        self._place(node, None, size, height)
+        self._place(node, None, height)
 
-    def _place(self, node: Node, anchor: str | None, size: int, height: int) -> None:
+    def _place(self, node: Node, anchor: str | None, height: int) -> None:
         if anchor:
-            self.anchors[anchor] = (node, size, height)
+            self.anchors[anchor] = (node, height)
         if not self.stack:
             self.root = node
             return
         parent = self.stack[-1]
-        parent.size += size
         if height >= parent.height:
             parent.height = height + 1
         if isinstance(parent.node, Sequence):

@@ -5,7 +5,8 @@ from __future__ import annotations
 import difflib
 import heapq
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -83,6 +84,15 @@ class Faults:
                 "too-many-faults", f"stopped after {MAX_FAULTS} faults", span, "fix these and load again"
             )
             raise PolicyError([*in_file_order(self._errors.values()), last])
+
+    @contextmanager
+    def collecting(self) -> Iterator[None]:
+        """Keeps the faults that end the reading of one file, and goes on."""
+        try:
+            yield
+        except PolicyError as error:
+            for fault in error.faults:
+                self.error(fault.code, fault.message, fault.span, fault.help)
 
     def warn(self, code: str, message: str, span: Span, help: str) -> None:
         self._warnings.setdefault((span, message), Fault(code, message, span, help, "warning"))

@@ -9,7 +9,8 @@ from pathlib import Path, PurePath
 from typing import NoReturn
 
 from hexgate.policy import file_format
-from hexgate.policy.document import MAX_BYTES, Mapping, parse_document, read_source
+from hexgate.policy.budget import check_expressions
+from hexgate.policy.document import MAX_BYTES, Mapping, Node, check_size, parse_document, read_source
 from hexgate.policy.faults import Fault, Faults, PolicyError, Source, Span, quoted
 from hexgate.policy.flow_format import build_flow
 from hexgate.policy.inheritance import resolve
@@ -40,7 +41,13 @@ def load_policy_set(path: str | os.PathLike[str]) -> PolicySet:
     if size > MAX_BYTES:
         message = f"these role files come to more than {MAX_BYTES >> 20} MiB"
         _refuse(path, "too-large", message, "use globs and `inherits`")
-    return compile_sources([read_source(file) for file in files], role_per_file=True)
+    faults, sources = Faults(), []
+    for file in files:
+        with faults.collecting():
+            sources.append(read_source(file))
+    read = {source.name for source in sources}
+    unread = [Source(str(file)) for file in files if str(file) not in read]
+    return _compile(sources, faults, *_read_folder(sources, faults, unread), role_per_file=True)
 
 
 def _refuse(path: Path, code: str, message: str, help: str) -> NoReturn:
@@ -60,6 +67,12 @@ def role_files(folder: Path) -> list[Path]:
 def compile_sources(sources: Sequence[Source], *, role_per_file: bool = False) -> PolicySet:
     faults = Faults()
     tree, files = _read_folder(sources, faults) if role_per_file else _read_file(sources[0], faults)
+    return _compile(sources, faults, tree, files, role_per_file=role_per_file)
+
+
+def _compile(
+    sources: Sequence[Source], faults: Faults, tree: Policy, files: list[Fields], *, role_per_file: bool
+) -> PolicySet:
     tree.forbids = tuple(
         forbid for fields in files for forbid in fields.get("forbid", ()) if _usable(forbid, faults)
     )
@@ -81,6 +94,7 @@ def _fields(record: Record, document: object, faults: Faults) -> Fields:
 
 def _read_file(source: Source, faults: Faults) -> tuple[Policy, list[Fields]]:
     document = parse_document(source, faults)
+    check_expressions([document])
     if not (isinstance(document, Mapping) and "roles" in document.entries):
         fields = _fields(file_format.FLAT_FILE, document, faults)
         roles, shared = [Named(DEFAULT_ROLE, document.span, fields)], ()
@@ -97,18 +111,22 @@ def _read_file(source: Source, faults: Faults) -> tuple[Policy, list[Fields]]:
     return resolve(roles, shared, faults, generated=fields.get("_resolved", False)), [fields]
 
 
-def _read_folder(sources: Sequence[Source], faults: Faults) -> tuple[Policy, list[Fields]]:
-    roles: dict[str, Named] = {}
+def _read_folder(
+    sources: Sequence[Source], faults: Faults, unread: Sequence[Source] = ()
+) -> tuple[Policy, list[Fields]]:
+    """A file that is `unread`, or is not YAML, counts as an empty role, so that the others are still checked."""
+    check_size(sources)
+    documents: dict[Source, Node] = {}
     for source in sources:
+        with faults.collecting():
+            documents[source] = parse_document(source, faults)
+    check_expressions(documents.values())
+    roles: dict[str, Named] = {}
+    for source in (*sources, *unread):
         name, span = PurePath(source.name).stem, Span(source, 1)
         if name in roles:
             faults.error("duplicate-key", f"the role {quoted(name)} has two files", span, "keep one of them")
-        try:
-            fields = file_format.ROLE_FILE.read(parse_document(source, faults), faults)
-        except PolicyError as error:
-            for fault in error.faults:
-                faults.error(fault.code, fault.message, fault.span, fault.help)
-            fields = INVALID
+        fields = file_format.ROLE_FILE.read(documents[source], faults) if source in documents else INVALID
         roles[name] = Named(name, span, None if fields is INVALID else fields)
     return resolve(roles.values(), (), faults, generated=False), [
         each.value for each in roles.values() if each.value

@@ -8,8 +8,10 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from hexgate.policy.patterns import compile_pattern, glob_segment
+from hexgate.policy.patterns import PatternCompiler, compile_pattern, glob_segment
 from hexgate.policy.values import MISSING, Truth
+
+MAX_SCOPE_CHARACTERS = 1_000_000
 
 _DRIVE = re.compile(r"[A-Za-z]:")
 # Other schemes, such as `file` and `javascript`, can name a host and never go to it.
@@ -80,14 +82,18 @@ def is_host(name: str) -> bool:
     return bool(host(f"http://[{name}]" if ":" in name else f"http://{name}") == name)
 
 
-def scope_test(allowed: tuple[str, ...], denied: tuple[str, ...]) -> Callable[[Any], Truth]:
+def scope_test(
+    allowed: tuple[str, ...], denied: tuple[str, ...], compile: PatternCompiler = compile_pattern
+) -> Callable[[Any], Truth]:
     """The test for a `file_scope`. Raises `ValueError` for a pattern that cannot be used.
 
     An allowed pattern must match the whole path. A denied one also covers all that is below a match,
     and unless it is absolute it matches at any depth.
     """
-    allows = compile_pattern("(?s)^(?:" + "|".join(allowing(path_pattern(each)) for each in allowed) + ")$")
-    denies = compile_pattern("(?s)" + "|".join(denying(path_pattern(each)) for each in denied))
+    if sum(map(len, allowed + denied)) > MAX_SCOPE_CHARACTERS:
+        raise ValueError(f"these path patterns come to more than {MAX_SCOPE_CHARACTERS:,} characters")
+    allows = compile("(?s)^(?:" + "|".join(allowing(path_pattern(each)) for each in allowed) + ")$")
+    denies = compile("(?s)" + "|".join(denying(path_pattern(each)) for each in denied))
 
     def test(path: Any) -> Truth:
         location = locate(path)

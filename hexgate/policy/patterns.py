@@ -7,6 +7,8 @@ from itertools import chain
 
 import re2
 
+PatternCompiler = Callable[[str], Callable[[str], bool | None]]
+
 _OPTIONS = re2.Options()
 _OPTIONS.log_errors = False
 _OPTIONS.never_capture = True
@@ -20,10 +22,16 @@ def compile_pattern(pattern: str) -> Callable[[str], bool | None]:
 
     Raises `ValueError` if RE2 cannot use the pattern.
     """
+    return compile_sized(pattern)[0]
+
+
+def compile_sized(pattern: str) -> tuple[Callable[[str], bool | None], int]:
+    """What `compile_pattern` gives, and the number of instructions in its program."""
     try:
-        search = re2.compile(pattern.encode(), _OPTIONS).search
+        compiled = re2.compile(pattern.encode(), _OPTIONS)
     except re2.error as error:
         raise ValueError(error.args[0].decode(errors="replace")) from None
+    search = compiled.search
 
     def test(text: str) -> bool | None:
         try:
@@ -31,7 +39,7 @@ def compile_pattern(pattern: str) -> Callable[[str], bool | None]:
         except UnicodeEncodeError:
             return None
 
-    return test
+    return test, compiled.programsize
 
 
 def glob_segment(glob: str) -> str:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 
 from hexgate.policy import flow_rules, judges
+from hexgate.policy.budget import PatternBudget, PatternBudgetError, add_characters
 from hexgate.policy.compiler import Compiler, Lists, Test
 from hexgate.policy.expressions import ExpressionError
 from hexgate.policy.facts import FACTS
 from hexgate.policy.faults import Fault, Faults, Source, quoted
-from hexgate.policy.patterns import GlobIndex, is_glob, specificity
+from hexgate.policy.patterns import GlobIndex, PatternCompiler, compile_pattern, is_glob, specificity
 from hexgate.policy.tree import (
     AGENT_KEYS,
     DEFAULT_ROLE,
@@ -34,7 +35,6 @@ logger = logging.getLogger("hexgate")
 
 MAX_JUDGED_ROLES = 32
 MAX_TOOL_NAME = 256
-MAX_COMPILED_CHARACTERS = 8_000_000
 _MAX_PLANS = 20_000
 _new = tuple.__new__
 
@@ -74,7 +74,6 @@ class PolicySet:
         self._plans: dict[tuple[tuple[str, ...], str, str | None], Plan] = {}
         self._tests: dict[tuple[str | None, Constraint], Test] = {}
         self._lists: Lists = {}
-        self._compiled = 0
         self._globs = {name: GlobIndex(filter(is_glob, role.rules)) for name, role in tree.roles.items()}
         self._forbids: dict[str, list[Forbid]] = {}
         for forbid in tree.forbids:
@@ -153,10 +152,13 @@ class PolicySet:
         """
         return prefix in self.tree.gates or self.plan((), prefix + name, FREE).ruled
 
-    def compiler(self, role: Role | None) -> Compiler:
+    def compiler(self, role: Role | None, patterns: PatternCompiler = compile_pattern) -> Compiler:
         """Compiles under the role's constants, or with none as for `forbid`."""
         return Compiler(
-            role.consts if role else {}, usage_required=self.tree.usage_required, lists=self._lists
+            role.consts if role else {},
+            usage_required=self.tree.usage_required,
+            lists=self._lists,
+            patterns=patterns,
         )
 
     def test(self, role: Role | None, constraint: Constraint) -> Test:
@@ -164,9 +166,31 @@ class PolicySet:
         return self._tests.get((None, constraint)) or self._tests[role.name if role else None, constraint]
 
     def _compile(self, faults: Faults) -> None:
-        for forbid in self.tree.forbids:
-            if forbid.when:
-                self._compile_constraint(None, forbid.when, faults)
+        """One closure serves every role, unless the constraint reads a constant."""
+        wanted: dict[tuple[str | None, Constraint], Role | None] = {}
+        total = 0
+        for role, constraint in self._constraints():
+            key = (role.name if role and constraint.reads_constants else None, constraint)
+            if key not in wanted:
+                wanted[key] = role
+                total = add_characters(total, constraint.text, constraint.span)
+        patterns = PatternBudget().compile
+        for (owner, constraint), role in wanted.items():
+            try:
+                self._tests[owner, constraint] = self.compiler(role, patterns).test(constraint.condition)
+            except ExpressionError as error:
+                message = f"{error.message} for role {quoted(owner)}" if owner else error.message
+                faults.error(error.code, message, constraint.node.within(*error.at), error.help)
+            except PatternBudgetError as error:
+                help = (
+                    "write `+` in place of a long repeat such as `{1,300}`, and bound the length with `count`"
+                )
+                faults.error("too-large", str(error), constraint.span, help)
+                faults.raise_errors()
+
+    def _constraints(self) -> Iterator[tuple[Role | None, Constraint]]:
+        """Each constraint under each role that may change it. Notes what the rules redact on the way."""
+        yield from ((None, forbid.when) for forbid in self.tree.forbids if forbid.when)
         per_role: dict[Rule, list[Constraint]] = {}
         for role in self.tree.roles.values():
             pending = list(role.constraints)
@@ -180,24 +204,7 @@ class PolicySet:
                 if redact := [path for tier in rule.tiers for path in tier.redact]:
                     name = "*" if rule is role.default else rule.name
                     self._redacted.setdefault(name, set()).update(redact)
-            for constraint in pending:
-                self._compile_constraint(role, constraint, faults)
-
-    def _compile_constraint(self, role: Role | None, constraint: Constraint, faults: Faults) -> None:
-        """One closure serves every role, unless the constraint reads a constant."""
-        owner = role.name if role and constraint.reads_constants else None
-        if (owner, constraint) in self._tests:
-            return
-        self._compiled += len(constraint.text)
-        if self._compiled > MAX_COMPILED_CHARACTERS:
-            message = f"the roles' expressions come to more than {MAX_COMPILED_CHARACTERS:,} characters"
-            faults.error("too-large", message, constraint.span, "use globs, or fewer roles")
-            faults.raise_errors()
-        try:
-            self._tests[owner, constraint] = self.compiler(role).test(constraint.condition)
-        except ExpressionError as error:
-            message = f"{error.message} for role {quoted(owner)}" if owner else error.message
-            faults.error(error.code, message, constraint.node.within(*error.at), error.help)
+            yield from ((role, constraint) for constraint in pending)
 
     def governing(self, role: Role, tool: str, route: str | None) -> list[Rule]:
         """The rules that must all let the call through for this role. Empty if it has none to ask."""

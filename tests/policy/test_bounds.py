@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from hexgate import PolicyError, load_policy_set
-from hexgate.policy import document, inheritance, loader, policy_set
+from hexgate.policy import budget, document, inheritance, loader
 from tests.policy.asking import allowing, codes, decide, error, load
 
 MIB = 1024 * 1024
@@ -97,7 +97,7 @@ def test_an_expression_that_reads_a_constant_counts_once_for_each_role(monkeypat
         children = {f"r{n}": {"inherits": ["base"]} for n in range(10)}
         return {"roles": {"base": allowing(expression, consts={"a": 1}), **children}}
 
-    monkeypatch.setattr(policy_set, "MAX_COMPILED_CHARACTERS", 100)
+    monkeypatch.setattr(budget, "MAX_EXPRESSION_CHARACTERS", 100)
     assert load(policy("args.x == args.yyy")).roles
     assert codes(policy("args.x == consts.a")) == ["too-large"]
 

@@ -11,7 +11,6 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from dotenv import load_dotenv
 from google.adk.agents import LlmAgent
 from google.adk.events import Event
 from google.adk.models import BaseLlm
@@ -20,6 +19,7 @@ from google.genai import types
 
 from hexgate import HexgateContext, HexgateError
 from hexgate.adapters.google import HexgateRunner
+from hexgate.runtime.env_file import load_env_file
 from hexgate.runtime.text import visible
 from hexgate.testing import ScriptedModel, call
 
@@ -123,7 +123,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--model", help="any LiteLLM model, such as anthropic/claude-sonnet-4-5")
     options = parser.parse_args(arguments)
     for folder in (Path.cwd(), ROOT):
-        load_dotenv(folder / ".env", encoding="utf-8-sig")
+        load_env_file(folder / ".env")
 
     runner = HexgateRunner(
         agent=devops_agent.clone(update={"model": choose_model(options.model)}),

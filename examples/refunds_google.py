@@ -13,7 +13,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from dotenv import load_dotenv
 from google.adk.agents import LlmAgent
 from google.adk.events import Event
 from google.adk.models import LlmRequest
@@ -22,6 +21,7 @@ from google.genai import types
 
 from hexgate import ApprovalRequest, HexgateContext, HexgateError
 from hexgate.adapters.google import HexgateRunner
+from hexgate.runtime.env_file import load_env_file
 from hexgate.runtime.home import home_path, make_home
 from hexgate.testing import ScriptedModel, call, tool_results
 
@@ -70,7 +70,7 @@ def main() -> None:
     )
     parser.add_argument("--resume", metavar="REQUEST", help="go on from an approved request")
     request_id = parser.parse_args().resume
-    load_dotenv(".env", encoding="utf-8-sig")
+    load_env_file(Path(".env"))
     make_home(home_path())
     waiting: list[ApprovalRequest] = []
     runner = HexgateRunner(

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from hexgate.cli.output import COULD_NOT_RUN, lines
-from hexgate.runtime import HexgateError, UsageError
+from hexgate.runtime import HexgateError
 
 # Summaries stand here so that `--help` imports no command.
 _COMMANDS = {
@@ -56,12 +56,9 @@ class _Shell(click.Group):
 
 def _load_environment(path: Path) -> None:
     if path.is_file():
-        from dotenv import load_dotenv
+        from hexgate.runtime.env_file import load_env_file
 
-        try:
-            load_dotenv(path, encoding="utf-8-sig")
-        except ValueError:
-            raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+        load_env_file(path)
 
 
 @click.group(

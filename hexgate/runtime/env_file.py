@@ -1,0 +1,43 @@
+"""Settings from a `.env` file."""
+
+import os
+from collections import ChainMap
+from io import StringIO
+from pathlib import Path
+
+from dotenv.main import DotEnv
+from dotenv.variables import parse_variables
+
+from hexgate.runtime.errors import UsageError
+
+MAX_SIZE = 256 * 1024
+
+
+def load_env_file(path: Path) -> None:
+    """Set the variables in `path`, if it exists, that are not set already. Raises `UsageError`."""
+    if not path.is_file():
+        return
+    too_large = UsageError(f"{path} is larger than {MAX_SIZE >> 10} KiB, with its variables expanded")
+    if path.stat().st_size > MAX_SIZE:
+        raise too_large
+    try:
+        text = path.read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8")
+    # python-dotenv expands with no bound, and forty lines of `A=${A}${A}` would fill the memory.
+    found: dict[str, str] = {}
+    known, room = ChainMap(dict(os.environ), found), MAX_SIZE
+    for name, value in DotEnv(None, stream=StringIO(text)).parse():
+        if value is None:
+            continue
+        if "=" in name:
+            raise UsageError(f"{path} has a variable with `=` in its name")
+        parts = [part.resolve(known) for part in parse_variables(value)]
+        room -= sum(map(len, parts))
+        if room < 0:
+            raise too_large
+        found[name] = "".join(parts)
+    for name, value in found.items():
+        os.environ.setdefault(name, value)

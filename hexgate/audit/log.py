@@ -190,7 +190,12 @@ def _pinned(keys: Keys) -> list[PublicKey]:
 
 
 def _kept(head: str | bytes | None, trusted: Collection[PublicKey]) -> dict[str, Link]:
-    return {} if head is None else lines.ends_in(read_signed(head, lines.HEAD, trusted, "the kept head"))
+    if head is None:
+        return {}
+    if len(head) > lines.MAX_LINE_BYTES:
+        raise UsageError(f"the kept head is longer than {lines.MAX_LINE_BYTES >> 20} MiB, as no head is")
+    text = head.removeprefix("\ufeff") if isinstance(head, str) else head.removeprefix(codecs.BOM_UTF8)
+    return lines.ends_in(read_signed(text, lines.HEAD, trusted, "the kept head"))
 
 
 def _aware(moment: datetime) -> datetime:

@@ -20,6 +20,7 @@ from hexgate.store.records import ChainRow
 PRUNED = "pruned"
 _NOTED = frozenset((CHAINS_OPENED, PRUNED, TAMPERING))
 _PAGE = 2000
+_MAX_CHAIN_NAME = 200
 
 
 class VerificationError(HexgateError):
@@ -80,12 +81,16 @@ class Checker:
             chain, seq, previous, kind = record["chain"], record["seq"], record["prev"], record["kind"]
         except (ValueError, KeyError, TypeError):
             self._unreadable()
-        if not lines.intact(line) or type(seq) is not int or type(chain) is not str or type(kind) is not str:
-            name = (
-                f"{self._chain}:{self._seq + 1}"
-                if chain == self._chain
-                else f"{str(chain)[:40]}:{str(seq)[:20]}"
-            )
+        if (
+            type(seq) is not int
+            or seq < 1
+            or type(kind) is not str
+            or type(chain) is not str
+            or len(chain) > _MAX_CHAIN_NAME
+        ):
+            self._unreadable()
+        if not lines.intact(line):
+            name = f"{self._chain}:{self._seq + 1}" if chain == self._chain else f"{chain[:40]}:{seq}"
             raise VerificationError("was changed: it does not match its hash", name)
         if chain != self._chain or not self.count:
             self._start(chain, seq, previous)

@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 from hexgate.audit import VerificationError, verify_export
+from hexgate.audit.lines import MAX_LINE_BYTES
 from hexgate.audit.reading import Record
 from hexgate.cli.output import FINDINGS, coloured, json_option, lines, print_json, print_table, progress
 from hexgate.cli.settings import MOMENT, existing_control
@@ -21,7 +22,6 @@ from hexgate.runtime.text import visible
 from hexgate.signing import PublicKey
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-_MAX_HEAD_BYTES = 1024 * 1024
 _other_keys = click.option(
     "--public-key",
     "public_keys",
@@ -143,7 +143,7 @@ def verify(file: Path | None, public_keys: tuple[str, ...], head_file: Path | No
     if head_file:
         try:
             with head_file.open(encoding="utf-8-sig") as opened:
-                kept = opened.read(_MAX_HEAD_BYTES)
+                kept = opened.read(MAX_LINE_BYTES + 1)
         except UnicodeDecodeError:
             raise UsageError(f"{head_file} is not UTF-8 text; save it as UTF-8") from None
     with _findings(as_json), progress("Verifying") as advance:

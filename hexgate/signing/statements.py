@@ -29,7 +29,9 @@ def verify_statement(statement: object, kind: str, trusted: Collection[PublicKey
         raise SignatureError(f"it is not a signed {kind}")
     signer = next((key for key in trusted if str(key) == statement.get("key")), None)
     if signer is None:
-        raise SignatureError(f"it is signed by {str(statement.get('key'))[:80]!r}, which is not a pinned key")
+        if not isinstance(named := statement.get("key"), str):
+            raise SignatureError("it names no key")
+        raise SignatureError(f"it is signed by {named[:80]!r}, which is not a pinned key")
     signed = {name: value for name, value in statement.items() if name != "signature"}
     try:
         signature = bytes.fromhex(statement["signature"])

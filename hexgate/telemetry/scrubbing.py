@@ -113,7 +113,8 @@ class LogScrubber(LogRecordProcessor):
         record = log_record.log_record
         if _scope(log_record) in self._framework or (record.event_name or "").startswith("gen_ai."):
             body, attributes = record.body, record.attributes
-            record.body, record.attributes = None, BoundedAttributes()
+            # ADK keeps the whole request in the context, and `adk web` reads it back from there.
+            record.body, record.attributes, record.context = None, BoundedAttributes(), Context()
             try:
                 record.attributes = BoundedAttributes(
                     None, self._content.attributes(attributes, framework=True)

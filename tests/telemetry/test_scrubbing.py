@@ -1,6 +1,9 @@
 """With providers that are not the global ones, so these need no process of their own."""
 
 import pytest
+from opentelemetry import context
+from opentelemetry.sdk._logs import LoggerProvider
+from opentelemetry.sdk._logs.export import InMemoryLogRecordExporter, SimpleLogRecordProcessor
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
@@ -8,7 +11,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from hexgate.audit.masking import Masker
 from hexgate.telemetry import decisions
 from hexgate.telemetry.content import Content
-from hexgate.telemetry.scrubbing import RunLabels, SpanScrubber
+from hexgate.telemetry.scrubbing import LogScrubber, RunLabels, SpanScrubber
 from hexgate.testing import call
 from tests.support.agents import caller, runner_for, scripted, turn
 
@@ -31,6 +34,18 @@ def test_an_attribute_that_the_framework_adds_later_is_left_out_and_names_are_ma
 
     assert spans()[0].name == "execute_tool [masked]"
     assert spans()[0].attributes == {"tool.name": "[masked]", "gen_ai.usage.input_tokens": 7}
+
+
+@pytest.mark.parametrize("keep_masked", [False, True])
+def test_a_log_record_loses_the_context_that_adk_web_restores_payloads_from(keep_masked):
+    provider, exporter = LoggerProvider(), InMemoryLogRecordExporter()
+    provider.add_log_record_processor(SimpleLogRecordProcessor(exporter))
+    LogScrubber(Content(lambda value, names: value, keep_masked=keep_masked), {"adk"}).guard(provider)
+
+    provider.get_logger("adk").emit(event_name="details", context=context.set_value("request", KEY))
+
+    (log,) = exporter.get_finished_logs()
+    assert KEY not in log.log_record.context.values()
 
 
 def test_a_runs_labels_join_the_applications_own():

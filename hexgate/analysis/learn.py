@@ -131,10 +131,21 @@ def _blocks(role: str, uses: dict[_Use, _Seen]) -> Iterator[str]:
 
 
 def _reachable(tiers: list[list[str]]) -> list[list[str]]:
-    """Tiers that ask for more roles come first, so that each can be reached."""
-    return sorted(
-        tiers, key=lambda tier: (not tier[0].startswith("mode: allow"), -"".join(tier).count("user.roles"))
-    )
+    """Tiers that ask for more roles come first, so that each can be reached.
+
+    Approval comes after allow, unless nothing tells their calls apart: then the stricter one must decide.
+    """
+    allowing = [tier for tier in tiers if tier[0].startswith("mode: allow")]
+
+    def place(tier: list[str]) -> tuple[int, int]:
+        hidden = any(_conditions(each) <= _conditions(tier) for each in allowing)
+        return 0 if tier in allowing else -1 if hidden else 1, -"".join(tier).count("user.roles")
+
+    return sorted(tiers, key=place)
+
+
+def _conditions(tier: list[str]) -> set[str]:
+    return {line.partition("  #")[0] for line in tier if line.startswith(("  - ", "via: "))}
 
 
 def _tier(role: str, use: _Use, seen: _Seen, way: str) -> Iterator[str]:

@@ -11,6 +11,7 @@ from google.adk.apps import App
 from google.adk.runners import Runner
 from google.adk.workflow import BaseNode
 
+from hexgate.adapters.google.wrapping import inspecting
 from hexgate.policy.faults import suggest
 from hexgate.runtime import UsageError
 
@@ -24,7 +25,9 @@ def load_agent(target: str) -> BaseNode:
     if not place or not name.replace(".", "_").isidentifier():
         place, name = target, ""
     try:
-        found = _from_folder(Path(place)) if not name and Path(place).is_dir() else _from_module(place, name)
+        with inspecting():
+            is_folder = not name and Path(place).is_dir()
+            found = _from_folder(Path(place)) if is_folder else _from_module(place, name)
     except UsageError:
         raise
     except (Exception, SystemExit) as error:

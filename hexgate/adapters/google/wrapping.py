@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar, Unpack
 
 from google.adk.apps import App
@@ -14,13 +17,24 @@ from hexgate.adapters.google.topology import topology_of
 from hexgate.analysis.calls import NO_POLICY
 from hexgate.analysis.fit import misfits
 from hexgate.enforcer.gate import Gate, GateOptions
-from hexgate.policy import PolicySet
+from hexgate.policy import PolicySet, parse_policy_set
 from hexgate.runtime import UsageError
 
 logger = logging.getLogger("hexgate")
 
 MAX_LOGGED_FINDINGS = 10
 N = TypeVar("N", bound=BaseNode)
+_inspecting = ContextVar("hexgate_inspecting", default=False)
+
+
+@contextmanager
+def inspecting() -> Iterator[None]:
+    """For importing an agent only to read it. A gate that is built meanwhile needs no policy, and allows no tool."""
+    token = _inspecting.set(True)
+    try:
+        yield
+    finally:
+        _inspecting.reset(token)
 
 
 def wrap_google_agent(agent: N, **options: Unpack[GateOptions]) -> N:
@@ -54,6 +68,8 @@ def governed(app: App, roles: Roles | None, options: GateOptions) -> tuple[App, 
 def _entry(root: object, roles: Roles | None, options: GateOptions) -> Entry:
     if not isinstance(root, BaseNode):
         raise UsageError(f"expected an ADK agent or workflow, not {type(root).__name__}")
+    if _inspecting.get():
+        options = {**options, "policy": parse_policy_set("", NO_POLICY), "shadow": False}
     gate = Gate(root.name, topology_of(root), **options)
     _log_misfits(gate.source.policy, root)
     return Entry(gate, roles)

@@ -36,3 +36,8 @@ def command(as_json: bool, **given: Any) -> None:
     else:
         until = moment(ban.until) if ban.until else "it is lifted"
         click.echo(visible(f"In {control.store.name}, {ban} until {until}."))
+    if ban.kind == "tool" and not any(control.audit.records(kind="decision", tool=ban.name)):
+        note = (
+            f"note: the log has no call to `{ban.name}`; a ban takes the exact name, with a toolset's prefix"
+        )
+        click.echo(visible(note), err=True)

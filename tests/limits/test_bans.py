@@ -113,3 +113,10 @@ async def test_the_command_line_bans_lists_and_lifts(shop, cli):
     assert [cli("unban", "--user", "ana").returncode for _ in range(2)] == [0, 1]
     await ask(runner, refund(3))
     assert shop.done == [1, 3]
+
+
+async def test_banning_a_tool_that_was_never_called_says_so(cli):
+    await ask(Shop().runner("default_policy: {mode: allow}"), refund(1))
+
+    assert "no call to `refnd`" in cli("ban", "--tool", "refnd").stderr
+    assert cli("ban", "--tool", "refund").stderr == ""

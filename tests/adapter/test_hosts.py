@@ -243,3 +243,14 @@ def test_protect_governs_adks_own_api_server(tmp_path):
     assert is_refusal(replies["guest"]) and not is_refusal(replies["admin"])
     assert (tmp_path / "effects").read_text() == "act\n"
     assert outcomes() == ["deny", "allow"]
+
+
+async def test_a_caller_who_is_not_admitted_is_told_so_in_words_for_a_person(act):
+    text = "roles: {admin: {admission: {mode: allow}}}"
+    app = protect(App(name="app", root_agent=build("agent", act)), policy=policy(text))
+
+    events = await InMemoryRunner(app=app).run_debug("go", quiet=True)
+
+    assert events[-1].content.parts[0].text == (
+        "[policy_denied] The agent did not start: no rule allows it for a caller with no roles."
+    )

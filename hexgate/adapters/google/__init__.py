@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from hexgate.adapters.google.checkpoints import checkpoint, restore
 from hexgate.adapters.google.coverage import Coverage
+from hexgate.adapters.google.resuming import resume_message
 from hexgate.adapters.google.runner import HexgateRunner
 from hexgate.adapters.google.wrapping import protect, wrap_google_agent
 
@@ -26,6 +27,7 @@ __all__ = [
     "open_entity_verified",
     "protect",
     "restore",
+    "resume_message",
     "wrap_google_agent",
 ]
 

@@ -30,12 +30,15 @@ from google.genai import types
 
 from hexgate.adapters.google import nodes, private, tools
 from hexgate.adapters.google.hearing import hear_memory, hear_session, hear_user
-from hexgate.adapters.google.resuming import Retrace
+from hexgate.adapters.google.resuming import Retrace, request_in
 from hexgate.adapters.google.supervisor import Supervisor, enclosed_by
 from hexgate.adapters.google.tracing import trace_hosted_run
 from hexgate.adapters.google.watch import Watch, said
+from hexgate.approvals import ApprovalError
 from hexgate.enforcer.gate import Gate
-from hexgate.runtime import HexgateContext, UsageError, get_current_context
+from hexgate.enforcer.resumption import held_call
+from hexgate.enforcer.run import Run
+from hexgate.runtime import HexgateContext, HexgateError, UsageError, get_current_context
 from hexgate.runtime.context import NOBODY
 
 logger = logging.getLogger("hexgate")
@@ -103,7 +106,9 @@ class Entry(BasePlugin):
         started = launch.get()
         if started is None or started.entry is not self or started.supervisor is not None:
             started = None
-        supervisor = await self._begin(invocation_context, invocation_context.agent, started)
+        hosted = started is None and private.outermost(invocation_context) is invocation_context
+        request = request_in(_newest_message(invocation_context)) if hosted else None
+        supervisor = await self._begin(invocation_context, invocation_context.agent, started, request)
         self._install(Watch(self, supervisor, owned=started is not None), invocation_context)
         return said(message) if (message := supervisor.stop_message) else None
 
@@ -186,7 +191,9 @@ class Entry(BasePlugin):
         manager.plugins = [watch, *(plugin for plugin in manager.plugins if plugin.name != self.name)]
         invocation.plugin_manager = manager
 
-    async def _begin(self, invocation: InvocationContext, root: object, started: Launch | None) -> Supervisor:
+    async def _begin(
+        self, invocation: InvocationContext, root: object, started: Launch | None, request: str | None = None
+    ) -> Supervisor:
         try:
             caller, fault = await self._caller(invocation), None
         except Exception as error:
@@ -196,11 +203,12 @@ class Entry(BasePlugin):
             fault = "the caller could not be identified"
         run = await self.gate.begin(invocation.invocation_id, invocation.app_name, caller)
         run.stopped = run.stopped or fault
-        supervisor = Supervisor(self.gate, run, started.retrace if started else None)
+        retrace = started.retrace if started else await self._retrace(run, request)
+        supervisor = Supervisor(self.gate, run, retrace)
+        if retrace:
+            run.carry_on(retrace.snapshot)
         if started:
             started.supervisor = supervisor
-            if started.retrace:
-                run.carry_on(started.retrace.snapshot)
         else:
             trace_hosted_run(caller, self.gate.agent)
         hear_session(supervisor, invocation)
@@ -209,6 +217,17 @@ class Entry(BasePlugin):
             await hear_user(supervisor, invocation, _newest_message(invocation))
         await supervisor.start(root)
         return supervisor
+
+    async def _retrace(self, run: Run, request: str | None) -> Retrace | None:
+        """The way back to the call that a host's client asks to resume. If there is none, the run stops."""
+        if request is None or run.stopped:
+            return None
+        try:
+            _, steps, snapshot = await held_call(self.gate.control, request, run.caller, run.app)
+        except HexgateError as error:
+            run.stopped = str(error) if isinstance(error, ApprovalError) else "the request could not be read"
+            return None
+        return Retrace(request, steps, snapshot)
 
     async def _caller(self, invocation: InvocationContext) -> HexgateContext:
         invocation = private.outermost(invocation)

@@ -5,6 +5,7 @@ Hexgate speaks in the model's place until that call has been made. Each step sti
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +18,22 @@ from google.genai import types
 from hexgate.adapters.google import private
 from hexgate.adapters.google.routes import TRANSFER
 from hexgate.enforcer.attempts import Attempt, Step
+
+_RESUMING = "Request {} was approved. Go on."
+_RESUMES = re.compile(re.escape(_RESUMING).replace(r"\{\}", r"(req_\w{1,64})"))
+
+
+def resume_message(request_id: str) -> types.Content:
+    """The message that resumes an approved request, when its requester sends it to an app under `protect`."""
+    return types.Content(role="user", parts=[types.Part(text=_RESUMING.format(request_id))])
+
+
+def request_in(message: types.Content | None) -> str | None:
+    """The request that a message resumes. It must say nothing else, as a resumed run does not hear it."""
+    match message.parts if message else None:
+        case [types.Part(text=str(text))] if found := _RESUMES.fullmatch(text.strip()):
+            return found[1]
+    return None
 
 
 class Retrace:

@@ -20,7 +20,7 @@ from google.genai import types
 from hexgate.adapters.google import checkpoints, private
 from hexgate.adapters.google.coverage import Coverage, coverage
 from hexgate.adapters.google.entry import Launch, caller_for, launch
-from hexgate.adapters.google.resuming import Retrace
+from hexgate.adapters.google.resuming import Retrace, resume_message
 from hexgate.adapters.google.stepping import in_context, in_thread
 from hexgate.adapters.google.tracing import trace_run
 from hexgate.adapters.google.wrapping import governed
@@ -245,10 +245,7 @@ class HexgateRunner(Runner):
     ) -> Events:
         request, steps, snapshot = await held_call(self.control, request_id, context, self.app_name)
         retrace = Retrace(request.id, steps, snapshot)
-        message = types.Content(
-            role="user", parts=[types.Part(text=f"Request {request.id} was approved. Go on.")]
-        )
-        start = partial(self._adk_run_async, new_message=message, run_config=run_config)
+        start = partial(self._adk_run_async, new_message=resume_message(request.id), run_config=run_config)
         async with aclosing(
             self._as_caller(context, request.user_id, request.session_id, start, retrace)
         ) as events:

@@ -23,7 +23,7 @@ from hexgate.enforcer.gate import Gate
 from hexgate.enforcer.run import Run
 from hexgate.enforcer.witness import Seen, Source
 from hexgate.policy.tree import ADMISSION, AGENT_KEYS
-from hexgate.runtime import FREE
+from hexgate.runtime import FREE, Decision, Outcome
 from hexgate.runtime.context import Scope, current_scope
 
 PASSAGES = (LlmAgent, SequentialAgent, ParallelAgent, LoopAgent)
@@ -210,7 +210,9 @@ class Supervisor:
         attempt.within += target
         attempt.resumable, attempt.settled = False, settled
         ticket = await self.gate.admit(self.run, attempt)
-        return None if ticket.runs else ticket.decision.as_error_message()
+        if ticket.runs:
+            return None
+        return _not_admitted(ticket.decision) if key == ADMISSION else ticket.decision.as_error_message()
 
     async def _admit(self, attempt: Attempt, leads_to: tuple[str, str] | None) -> Ticket:
         if leads_to:
@@ -263,6 +265,16 @@ class Supervisor:
             await self._failed(ticket, error)
             raise
         await self.gate.finish(self.run, ticket, last)
+
+
+def _not_admitted(decision: Decision) -> str:
+    """A person reads this and no model does, so it names no tool."""
+    held = decision.outcome is Outcome.APPROVAL_REQUIRED
+    advice = decision.ruling.advice or ""
+    if held and decision.request_id and not advice:
+        advice = f"Send the message again once request {decision.request_id} is approved."
+    marker, reason = "approval_required" if held else "policy_denied", decision.reason.rstrip(".")
+    return f"[{marker}] The agent did not start: {reason}. {advice}".rstrip()
 
 
 def _keyed(route: str | None, args: Mapping[str, Any]) -> Translation:

@@ -1,13 +1,17 @@
 """The console's index of the log. It is derived, so runners never write it and it can be rebuilt at will."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
+
+import orjson
 
 from hexgate.store import publications, tokens
 from hexgate.store.contract import Transaction
 from hexgate.store.records import MAX_SEQ
 
 _CHAIN = MAX_SEQ + 1
+_ROWS_AT_ONCE = 50
 _COLUMNS = {"agent": "agent", "tool": "tool", "user": "person", "session": "session"}
 _DECIDED = "outcome IS NOT NULL"
 # The filters that each index serves, narrowest first. Columns after `moment` let further filters skip the table.
@@ -99,7 +103,7 @@ def advance(tx: Transaction, chain: int, *, was: int, to: int) -> bool:
 
 
 def add(tx: Transaction, entries: Sequence[Entry]) -> None:
-    _insert(tx, "hexgate_index", entries)
+    _insert(tx, "hexgate_index", "position moment outcome agent tool person session decision", entries)
 
 
 def remove(tx: Transaction, chain: int, first: int, last: int) -> list[Entry]:
@@ -112,7 +116,8 @@ def remove(tx: Transaction, chain: int, first: int, last: int) -> list[Entry]:
 def count(tx: Transaction, amounts: Mapping[Counted, int]) -> None:
     _insert(
         tx,
-        "hexgate_index_counts AS old",
+        "hexgate_index_counts",
+        "step start outcome tool agent amount",
         [(*what, amount) for what, amount in amounts.items()],
         " ON CONFLICT (step, start, outcome, tool, agent) DO UPDATE SET amount = old.amount + excluded.amount",
     )
@@ -186,12 +191,20 @@ def _marks(amount: int) -> str:
     return f"({', '.join('?' * amount)})"
 
 
-def _insert(tx: Transaction, table: str, rows: Sequence[Sequence[Any]], ending: str = "") -> None:
-    # Statements of two sizes only, so that each engine's cache of prepared ones serves them.
-    while rows:
-        size = 25 if len(rows) >= 25 else 1
-        values = ", ".join([_marks(len(rows[0]))] * size)
-        tx.execute(
-            f"INSERT INTO {table} VALUES {values}{ending}", [cell for row in rows[:size] for cell in row]
-        )
-        rows = rows[size:]
+def _insert(
+    tx: Transaction, table: str, columns: str, rows: Sequence[Sequence[Any]], ending: str = ""
+) -> None:
+    if tx.dialect == "sqlite":
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            some = rows[start : start + _ROWS_AT_ONCE]
+            values = ", ".join(_marks(len(row)) for row in some)
+            tx.execute(
+                f"INSERT INTO {table} AS old VALUES {values}{ending}", [*itertools.chain.from_iterable(some)]
+            )
+        return
+    # One round trip, however many rows.
+    names = columns.split()
+    tx.execute(
+        f"INSERT INTO {table} AS old SELECT * FROM json_populate_recordset(NULL::{table}, ?::json){ending}",
+        (orjson.dumps([dict(zip(names, row, strict=True)) for row in rows]).decode(),),
+    )

@@ -12,6 +12,7 @@ from google.adk.apps import App
 from google.adk.workflow import BaseNode
 
 from hexgate.adapters.google.entry import Entry, Roles
+from hexgate.adapters.google.exports import refuse_original
 from hexgate.adapters.google.surveying import survey
 from hexgate.adapters.google.topology import topology_of
 from hexgate.analysis.calls import NO_POLICY
@@ -56,6 +57,7 @@ def protect(app: App, *, roles: Roles | None = None, **options: Unpack[GateOptio
         raise UsageError("protect() takes an App, as in protect(App(name=..., root_agent=agent))")
     if roles is not None and not callable(roles):
         raise UsageError("roles must be a function that takes ADK's ReadonlyContext")
+    refuse_original(app.root_agent)
     return governed(app, roles, options)[0]
 
 

@@ -157,6 +157,23 @@ async def test_a_branch_ends_at_a_refused_node_and_the_others_go_on(act, done, f
     assert is_refusal(events[-1].output)
 
 
+@pytest.mark.parametrize("banned", [False, True])
+@pytest.mark.parametrize("form", ["agent", "graph", "worker"])
+async def test_banning_an_agent_does_not_let_the_step_after_it_run_without_it(act, done, form, banned):
+    reviewer = scripted("reviewer", "fine")
+    first = {
+        "agent": reviewer,
+        "graph": Workflow(name="inner", edges=[(START, reviewer)]),
+        "worker": node(reviewer, parallel_worker=True),
+    }[form]
+    runner = runner_for(Workflow(name="root", edges=[(START, first, act)]), ALLOW_ALL)
+    runner.control.ban(agent="reviewer" if banned else "other", by="dana")
+
+    await turn(runner)
+
+    assert done == ([] if banned else ["act"])
+
+
 async def test_a_model_is_told_when_a_node_in_its_workflow_tool_is_refused(act, done):
     def check():
         return "fine"

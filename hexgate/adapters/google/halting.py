@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 
 from google.adk.agents.context import Context
@@ -13,14 +13,29 @@ from hexgate.adapters.google import private
 _NODES, _REFUSAL = "hexgate_refused_nodes", "hexgate_refusal"
 
 
+def graph_around(context: Context) -> Context | None:
+    parent = context.parent_ctx
+    return parent if parent and isinstance(parent.node, (private.Workflow, private.ParallelWorker)) else None
+
+
 def halt(context: Context, refusal: str) -> None:
     """Tell the graphs around this context's node that it was refused. Code that started a node gets the text."""
-    while (node := context.node) and (parent := context.parent_ctx):
-        if not isinstance(parent.node, (private.Workflow, private.ParallelWorker)):
-            return
+    while (node := context.node) and (parent := graph_around(context)):
         vars(parent).setdefault(_NODES, set()).add(node.name)
         vars(parent)[_REFUSAL] = refusal
         context = parent
+
+
+async def halting_agent(
+    context: Context, name: str, events: AsyncGenerator[Event, None], refusals: Sequence[dict[str, str]]
+) -> AsyncGenerator[Event, None]:
+    """An agent node's events. An agent is decided once it is running, so each gate's `refusals` are read after."""
+    async with aclosing(events):
+        async for event in events:
+            yield event
+    for each in refusals:
+        if refusal := each.pop(name, None):
+            halt(context, refusal)
 
 
 def was_refused(graph: Context, name: str) -> bool:

@@ -20,7 +20,7 @@ from google.adk.events import Event
 from google.adk.workflow import BaseNode, JoinNode
 
 from hexgate.adapters.google import arguments, private, routes
-from hexgate.adapters.google.halting import with_refusal
+from hexgate.adapters.google.halting import graph_around, halting_agent, with_refusal
 from hexgate.adapters.google.supervisor import Supervisor
 from hexgate.adapters.google.waiting import pausing
 from hexgate.enforcer.attempts import Translation
@@ -162,6 +162,9 @@ def _governed(node: BaseNode, ctx: Context, node_input: Any, watches: list[Any])
         )
     elif is_function(node) and not (node.__pydantic_private__ or {}).get(_DECIDED):
         return _function(node, ctx, None, node_input, supervisors)
+    elif isinstance(node, BaseAgent) and graph_around(ctx):
+        refusals = [supervisor.turned_away for supervisor in supervisors]
+        return halting_agent(ctx, node.name, _unguarded(node, ctx, node_input), refusals)
     return _unguarded(node, ctx, node_input)
 
 

@@ -58,6 +58,7 @@ class Supervisor:
         self.ambiguous: set[str] = set()
         self.described: set[tuple[str, str]] = set()
         self.entered: set[str] = set()
+        self.turned_away: dict[str, str] = {}
         self._ways_in: set[tuple[str, str]] = set()
         self._arrivals: dict[str, tuple[str, str, bool]] = {}
 
@@ -184,6 +185,8 @@ class Supervisor:
         if refusal is None:
             self.entered.add(name)
             self._ways_in.add((name, way))
+        else:
+            self.turned_away[name] = refusal
         return refusal
 
     def _arrival(self, name: str) -> tuple[str, str, bool] | None:

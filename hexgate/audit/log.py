@@ -215,4 +215,4 @@ def _file_lines(file: BinaryIO, progress: Progress | None) -> Iterator[bytes]:
             )
         if progress and number % _PROGRESS_STEP == 0:
             progress(_PROGRESS_STEP)
-        yield line.removeprefix(codecs.BOM_UTF8) if number == 1 else line
+        yield from (line.removeprefix(codecs.BOM_UTF8) if number == 1 else line).split(b"\r")

@@ -296,6 +296,10 @@ def _syntax_help(span: Span) -> str:
         return "indent with spaces, not tabs"
     if "\xa0" in line:
         return "this line has a no-break space; type a plain one"
+    if line.startswith("```"):
+        return "remove the Markdown fence"
+    if ":\xa0" in "".join(span.source.lines[max(0, span.line - 2) : span.line]):
+        return "the line above has a no-break space; type a plain one"
     if line.lstrip().startswith("*"):
         return 'quote a name that starts with `*`, as in "*_logs"'
     return "check the indentation, and put 'single quotes' around text that holds `[`, `,`, `:` or `#`"

@@ -21,7 +21,8 @@ def load_env_file(path: Path) -> None:
     if path.stat().st_size > MAX_SIZE:
         raise too_large
     try:
-        text = path.read_text("utf-8-sig")
+        # The environment holds bytes, and the locale may have no way to write an accent.
+        text = os.fsdecode(path.read_text("utf-8-sig").encode())
     except UnicodeDecodeError:
         text = "\0"
     if "\0" in text:

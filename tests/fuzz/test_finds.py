@@ -1,5 +1,6 @@
 """What fuzzing, oversized input and files as people save them have found."""
 
+import os
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,7 +11,7 @@ from hexgate.audit import VerificationError, lines, verify_export
 from hexgate.policy import budget, document, locations, rule_format
 from hexgate.runtime import UsageError, env_file
 from tests.fuzz.targets import EXPORT, KEY
-from tests.policy.asking import allowing, codes, load
+from tests.policy.asking import allowing, codes, error, load
 
 HEAD = EXPORT.splitlines()[-1]
 NESTED = b"[" * 1020 + b"]" * 1020
@@ -125,7 +126,7 @@ def test_patterns_that_re2_gives_up_on_spend_the_budget_too(monkeypatch):
 @pytest.fixture
 def environment(monkeypatch):
     def read(content):
-        monkeypatch.setattr(env_file, "os", SimpleNamespace(environ={"SET": "outside"}))
+        monkeypatch.setattr(env_file, "os", SimpleNamespace(environ={"SET": "outside"}, fsdecode=os.fsdecode))
         Path(".env").write_bytes(content)
         env_file.load_env_file(Path(".env"))
         return env_file.os.environ
@@ -155,3 +156,24 @@ def test_an_unusable_env_file_is_refused_with_its_cause_and_sets_nothing(environ
     with pytest.raises(UsageError, match=cause):
         environment(content)
     assert env_file.os.environ == {"SET": "outside"}
+
+
+def test_accents_in_an_env_file_and_a_policy_work_in_an_ascii_locale(cli):
+    Path("café.yaml").write_text("roles: {opérateur: {tools: {t: {mode: allow}}}}", "utf-8")
+    Path(".env").write_text("HEXGATE_LOCAL_POLICY=café.yaml", "utf-8")
+    done = cli("matrix", env=os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"})
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "rateur" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("```yaml\ntools: {}\n```", "Markdown fence"), ("version:\xa01\ntools: {}", "no-break")],
+)
+def test_a_policy_pasted_from_a_page_is_refused_with_the_cause(text, cause):
+    assert cause in error(text).faults[0].help
+
+
+@pytest.mark.parametrize("end", [b"\r", b"\r\n", b"\n\n"])
+def test_an_export_verifies_with_any_line_ending(end):
+    assert verify(EXPORT.replace(b"\n", end)).records == 4

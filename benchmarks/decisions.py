@@ -1,10 +1,8 @@
 """Times one decision, loading a large policy, and the import: `python benchmarks/decisions.py`.
 
-Figures are CPU time, best of several. With `common-expression-language` installed, the same two
-constraints are also timed in CEL. Exits with 1 if a target is missed.
+Figures are CPU time, best of several. Exits with 1 if a target is missed.
 """
 
-import importlib.util
 import random
 import subprocess
 import sys
@@ -65,19 +63,6 @@ def decision_micros(enforcer: PolicyEnforcer, calls: Calls, rounds: int = 15) ->
     return micros
 
 
-def cel_micros(prefix: str, contexts: list[dict[str, Any]]) -> float:
-    import cel
-
-    program = cel.compile(f'{prefix}replicas <= 1000000 && {prefix}env in ["dev", "staging", "zone-0"]')
-
-    def work(execute: Callable[..., object] = program.execute) -> None:
-        for context in contexts:
-            execute(context)
-
-    assert set(map(program.execute, contexts)) == {True, False}
-    return seconds(work, 15) / len(contexts) * 1e6
-
-
 def import_seconds() -> float:
     return min(float(subprocess.check_output([sys.executable, "-c", IMPORT])) for _ in range(5))
 
@@ -105,12 +90,6 @@ def main() -> int:
         del enforcer
         met.append(report(f"load {rules:,} {label}", seconds(partial(parse_policy_set, text), 3), "s", 2))
     met.append(report("import hexgate", import_seconds() * 1000, "ms", 150))
-    if importlib.util.find_spec("cel"):
-        arguments = [args for _, args in varied_calls("", 10, 10)]
-        report("CEL, precompiled, on bare variables", cel_micros("", arguments), "µs")
-        theirs = cel_micros("args.", [{"args": args} for args in arguments])
-        report("CEL, precompiled, on the same `args.` paths", theirs, "µs")
-        met.append(report("  our slowest of the four against that", max(decisions) / theirs, "x", 0.25))
     return 0 if all(met) else 1
 
 

@@ -26,6 +26,7 @@ CEL, PEER, EDICTUM = "CEL in Rust 0.10", "PyPI hexgate 0.3.4", "Edictum 0.19"
 CONTENDERS = {
     OURS: ("hexgate_adk", []),
     CEL: ("cel", ["common-expression-language==0.10.0"]),
+    "CEL, on bare variables": ("cel_flat", ["common-expression-language==0.10.0"]),
     "Microsoft AGT core 5.0": ("agt", ["agent-governance-toolkit-core==5.0.0"]),
     PEER: ("pypi_hexgate", ["hexgate==0.3.4"]),
     EDICTUM: ("edictum", ["edictum[yaml]==0.19.0", f"google-adk=={version('google-adk')}"]),
@@ -48,7 +49,7 @@ def python_for(label):
     name, packages = CONTENDERS[label]
     if not packages:
         return sys.executable
-    folder = ROOT / ".venv-rivals" / name
+    folder = ROOT / ".venv-rivals" / name.removesuffix("_flat")
     stamp = folder / "installed"
     if not stamp.exists() or stamp.read_text() != repr(packages):
         print(f"Installing {label}", file=sys.stderr)

@@ -21,6 +21,11 @@ roles:
         mode: allow
         constraints: ['args.replicas <= 10', 'args.env in ["dev", "staging"]']
 """
+CEL_RULES = {
+    "read_logs": "true",
+    "restart_service": 'args.env in ["dev", "staging"]',
+    "scale_deployment": 'args.replicas <= 10 && args.env in ["dev", "staging"]',
+}
 
 
 def expected(tool, args):
@@ -55,14 +60,16 @@ def cel(scopes):
     """CEL has no roles or tools, so it is given only the precompiled expression of the right rule."""
     import cel
 
-    safe = 'args.env in ["dev", "staging"]'
-    rules = {
-        "read_logs": "true",
-        "restart_service": safe,
-        "scale_deployment": f"args.replicas <= 10 && {safe}",
-    }
-    programs = {tool: cel.compile(text).execute for tool, text in rules.items()}
+    programs = {tool: cel.compile(text).execute for tool, text in CEL_RULES.items()}
     return lambda tool, args: programs[tool]({"args": args}), bool
+
+
+def cel_flat(scopes):
+    """CEL is quicker when each argument is a variable of its own."""
+    import cel
+
+    programs = {tool: cel.compile(text.replace("args.", "")).execute for tool, text in CEL_RULES.items()}
+    return lambda tool, args: programs[tool](args), bool
 
 
 def cedar(scopes):

@@ -178,7 +178,7 @@ async def test_a_late_tool_is_gated_without_being_found_first(checker, pay, paid
     [
         (lambda: None, "invalid_subject"),
         (lambda: 1 / 0, "invalid_subject"),
-        (SigningKey().did, "tier_too_low"),
+        (SigningKey(bytes(32)).did, "tier_too_low"),
     ],
 )
 async def test_the_agents_own_standing_never_passes_for_a_counterpartys(checker, vouch, pay, subject, reason):

@@ -1,5 +1,6 @@
 """`hexgate ban`."""
 
+import os
 from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
@@ -8,6 +9,7 @@ import click
 
 from hexgate.cli.output import json_option, moment, print_json
 from hexgate.cli.settings import DURATION, existing_control, operator
+from hexgate.enforcer.control import Control
 from hexgate.runtime.text import visible
 
 
@@ -29,14 +31,19 @@ def subject_options(function: Callable[..., None]) -> Callable[..., None]:
 )
 def command(as_json: bool, **given: Any) -> None:
     """Stop a user, an agent or a tool, before its next call, in every process that uses this store."""
-    control = existing_control()
+    # A ban may come before the first run, if the store's place was named and is not just this folder's default.
+    control = (
+        Control() if os.environ.get("HEXGATE_HOME") or os.environ.get("HEXGATE_STORE") else existing_control()
+    )
     ban = control.ban(**given)
     if as_json:
         print_json(asdict(ban))
     else:
         until = moment(ban.until) if ban.until else "it is lifted"
         click.echo(visible(f"In {control.store.name}, {ban} until {until}."))
-    if ban.kind == "tool" and not any(control.audit.records(kind="decision", tool=ban.name)):
+    if not any(control.audit.records(kind="decision")):
+        click.echo(visible(f"note: no agent has made a call on {control.store.name} yet"), err=True)
+    elif ban.kind == "tool" and not any(control.audit.records(kind="decision", tool=ban.name)):
         note = (
             f"note: the log has no call to `{ban.name}`; a ban takes the exact name, with a toolset's prefix"
         )

@@ -15,7 +15,8 @@ _open: WeakValueDictionary[str, Store] = WeakValueDictionary()
 def open_store(location: str | os.PathLike[str] | None = None, *, create: bool = True) -> Store:
     """The store at a `postgresql://` URL or in a SQLite file. Those who ask for the same one share it.
 
-    The default is `HEXGATE_STORE`, else a file in `HEXGATE_HOME`. With `create=False` a SQLite file must exist.
+    The default is `HEXGATE_STORE`, else a file in `HEXGATE_HOME`. With `create=False` the SQLite file
+    must exist, or the home that it belongs in.
     """
     text = os.fspath(location or os.environ.get("HEXGATE_STORE") or "")
     if text.startswith(("postgresql://", "postgres://")):
@@ -24,7 +25,7 @@ def open_store(location: str | os.PathLike[str] | None = None, *, create: bool =
     if "://" in text or "password=" in text or text == ":memory:":
         raise UsageError("a store is a postgresql:// URL or the path of a SQLite file")
     path = Path(text).expanduser().absolute() if text else home_path() / FILE_NAME
-    if not create and not path.exists():
+    if not create and not (path if text else path.parent).exists():
         raise StoreError(
             f"there is no store at {path}; run an agent first, or set HEXGATE_HOME or HEXGATE_STORE"
         )

@@ -1,5 +1,6 @@
 import json
 
+from hexgate import Control
 from tests.approvals.shop import Shop, ask, refund, resume
 
 
@@ -27,8 +28,16 @@ async def test_a_person_lists_reads_and_answers_requests(cli, each_store):
     assert shop.done == [1]
 
 
-def test_with_no_store_the_commands_say_so_and_make_none(cli, tmp_path):
+def test_with_no_store_the_commands_say_so_and_make_none(cli, tmp_path, monkeypatch):
+    monkeypatch.delenv("HEXGATE_HOME")
     for command in (["approvals", "list"], ["ban", "--user", "ana"]):
         done = cli(*command)
         assert (done.returncode, "there is no store" in done.stderr) == (2, True)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_ban_can_come_before_the_first_run_in_a_home_that_is_named(cli):
+    done = cli("ban", "--user", "ana")
+
+    assert (done.returncode, "no agent has made a call" in done.stderr) == (0, True)
+    assert [(ban.kind, ban.name) for ban in Control().bans()] == [("user", "ana")]

@@ -1,0 +1,236 @@
+import pytest
+
+from hexgate import HexgateContext
+from hexgate.approvals import ApprovalError
+from hexgate.enforcer.attempts import Kind, Step, Translation
+from hexgate.enforcer.resumption import held_call
+from tests.enforcer.desk import ANA, HELD, OPEN, desk
+
+SECRET = {"pin": "4711-0815"}
+
+
+def capped(constraint, more=""):
+    return (
+        f"{OPEN}tools:\n  pay: {{mode: approval_required, approvers: [lead], redact: [pin]}}\n"
+        f"  drop: {{mode: deny}}\n  send: {{mode: allow, constraints: ['{constraint}']}}\n{more}"
+    )
+
+
+async def resumed(at, request):
+    *_, snapshot = await held_call(at.control, request, ANA, "app")
+    await at.begin()
+    at.run.carry_on(snapshot)
+
+
+async def call_a_tool(at):
+    await at.admit("read")
+
+
+async def be_denied(at):
+    await at.admit("drop")
+
+
+async def use_tokens(at):
+    await at.gate.count(at.run, {"total_tokens": 5})
+
+
+async def fail(at):
+    await at.gate.finish(at.run, await at.admit("read"), error=OSError())
+
+
+async def ask_for_approval(at):
+    await at.admit("pay", {"n": 2})
+
+
+@pytest.mark.parametrize("held", [False, True])
+@pytest.mark.parametrize(
+    ("constraint", "spend"),
+    [
+        ('"read" not in run.tools_used', call_a_tool),
+        ("run.denials < 1", be_denied),
+        ("run.total_tokens < 5", use_tokens),
+        ("run.errors < 1", fail),
+    ],
+)
+async def test_a_count_of_the_run_holds_and_waiting_for_approval_does_not_reset_it(constraint, spend, held):
+    at = await desk(capped(constraint))
+    assert await at.lets("send")
+    request = await at.granted()
+    await spend(at)
+    if held:
+        await at.gate.end(at.run)
+        await resumed(at, request)
+    assert not await at.lets("send")
+
+
+async def test_requests_are_counted():
+    at = await desk(capped("run.approvals < 1"))
+    assert await at.lets("send")
+    await ask_for_approval(at)
+    assert not await at.lets("send")
+
+
+async def test_a_resumed_run_keeps_the_time_and_the_calls_of_all_its_parts():
+    at = await desk(capped("run.calls_of_this_tool < 2"))
+    assert await at.lets("send")
+    request = await at.granted()
+    before = at.run.facts("send")["elapsed_seconds"]
+    await at.gate.end(at.run)
+    await resumed(at, request)
+    assert at.run.facts("send")["elapsed_seconds"] >= before + at.run.seconds - 0.001
+    assert [await at.lets("send") for _ in range(2)] == [True, False]
+
+
+async def test_two_resumptions_of_one_run_see_each_others_calls_at_once():
+    at = await desk(capped("run.calls_of_this_tool < 1"))
+    request = await at.granted()
+    await resumed(at, request)
+    first = at.run
+    await resumed(at, request)
+    assert await at.lets("send")
+    at.run = first
+    assert not await at.lets("send")
+
+
+@pytest.mark.parametrize("root", ["user_usage", "agent_usage"])
+@pytest.mark.parametrize(
+    ("metric", "spend"),
+    [
+        ("tool_calls", call_a_tool),
+        ("denials", be_denied),
+        ("total_tokens", use_tokens),
+        ("invocations", be_denied),
+    ],
+)
+async def test_another_run_sees_usage_before_the_first_has_ended(root, metric, spend):
+    at = await desk(capped(f"{root}.{metric}_1h < 1"))
+    await spend(at)
+    assert not await (await at.begin()).lets("send")
+
+
+async def test_usage_that_one_policy_does_not_read_is_stored_for_another_when_the_run_ends():
+    at, strict = await desk(), await desk(capped("user_usage.tool_calls_1h < 2"))
+    assert await strict.lets("send")
+    await call_a_tool(at)
+    await at.gate.end(at.run)
+    assert not await strict.lets("send")
+
+
+@pytest.mark.parametrize(("step", "mode"), [("agent.run", "allow"), ("agent.handoff:a", "deny")])
+async def test_a_run_that_was_admitted_counts_as_an_invocation(step, mode):
+    at = await desk(capped("user_usage.invocations_1h < 1", "admission: {mode: allow}\nagents: {a: {}}"))
+    assert await at.lets(step, kind=Kind.ENTRY) is (mode == "allow")
+    assert not await (await at.begin()).lets("send")
+
+
+async def test_a_limit_is_spent_and_the_other_facts_are_still_read():
+    rule = "{mode: allow, limits: [{calls: 2, per: user}], constraints: ['run.tool_calls < 1']}"
+    at = await desk(f"tools: {{pay: {rule}}}")
+    assert [await at.lets(), await at.lets()] == [True, False]
+    assert [await (await at.begin()).lets() for _ in range(2)] == [True, False]
+
+
+@pytest.mark.parametrize("shadow", [False, True])
+async def test_a_resumed_call_runs_only_on_its_own_unspent_grant(shadow):
+    at = await desk(HELD)
+    first, second = await at.granted(args={"n": 1}), await at.granted(args={"n": 2})
+    at = await desk(HELD, shadow=shadow, approval_handler=lambda decision: True)
+    assert not await at.lets(args={"n": 2}, grant=first)
+    assert [await at.lets(args={"n": 2}, grant=second) for _ in range(2)] == [True, False]
+    assert at.control.requests() == []
+
+
+async def test_only_a_retraced_call_that_was_approved_passes_without_a_grant():
+    at = await desk(OPEN + "tools: {'p*': {mode: approval_required}}")
+    await at.granted("pack")
+    assert await at.lets("pack")
+    request = await at.granted("pay")
+    await resumed(at, request)
+    assert await at.lets("pack", retraced=True)
+    assert not await at.lets("pack")
+    assert not await at.lets("post", retraced=True)
+
+
+async def test_a_call_that_ran_without_approval_is_not_retraced_as_approved():
+    tiers = "[{mode: allow, constraints: ['args.n < 5']}, {mode: approval_required}]"
+    at = await desk(OPEN + f"tools: {{pay: {tiers}}}")
+    assert await at.lets(args={"n": 1})
+    await resumed(at, await at.granted(args={"n": 8}))
+    assert not await at.lets(args={"n": 9}, retraced=True)
+
+
+async def test_a_request_resumes_only_for_its_own_user_session_and_application_once_approved():
+    at = await desk(HELD)
+    request, pending = await at.granted(), (await at.admit(args={"n": 2})).decision.request_id
+    for id, caller, app in [
+        (request, HexgateContext(user_id="bob", session_id="s1"), "app"),
+        (request, HexgateContext(user_id="ana", session_id="s2"), "app"),
+        (request, ANA, "other"),
+        (pending, ANA, "app"),
+        (await at.granted(args={"n": 3}, resumable=False), ANA, "app"),
+    ]:
+        with pytest.raises(ApprovalError):
+            await held_call(at.control, id, caller, app)
+
+
+@pytest.mark.parametrize("where", [{"args": SECRET}, {"trail": (Step("bot", "pay", SECRET),)}], ids=list)
+async def test_a_secret_in_a_held_call_or_on_the_way_to_it_is_not_stored(where, tmp_path):
+    at = await desk(capped("args.n < 1"))
+    await at.granted(**where)
+    stored = b"".join(each.read_bytes() for each in (tmp_path / ".hexgate").rglob("*") if each.is_file())
+    assert b"lead" in stored
+    assert SECRET["pin"].encode() not in stored
+
+
+@pytest.mark.parametrize("handler", [None, lambda decision: True])
+async def test_each_record_of_an_approved_call_names_its_caller_and_request(handler):
+    at = await desk(HELD, approval_handler=handler)
+    if not handler:
+        await at.granted()
+    ticket = await at.admit()
+    await at.gate.finish(at.run, ticket)
+    await at.gate.end(at.run)
+    for kind in ("request", "answer", "decision", "outcome"):
+        record = at.records(kind)[-1]
+        assert (record["user"], record["tool"], record["request"]) == (
+            "ana",
+            "pay",
+            ticket.decision.request_id,
+        )
+    assert not at.control.keyring.writer.has_unsealed
+
+
+async def test_a_decision_records_its_root_route_facts_and_what_was_masked():
+    at = await desk("tools: {pay: {mode: allow, redact: [pin], constraints: ['run.errors < 1']}}")
+    await at.admit(agent="child", translate=lambda args: Translation(SECRET, SECRET, "skill:a"))
+    (record,) = at.records()
+    assert (record["root"], record["route"], record["facts"]) == ("bot", "skill:a", {"run.errors": 0})
+    assert record["masked"]
+
+
+async def test_a_call_that_ends_after_its_run_is_recorded_and_sealed():
+    at = await desk()
+    ticket = await at.admit()
+    await at.gate.end(at.run)
+    await at.gate.finish(at.run, ticket, error=OSError("down"))
+    assert [each["error"] for each in at.records("outcome")] == ["OSError: down"]
+    assert not at.control.keyring.writer.has_unsealed
+
+
+async def test_a_note_is_recorded_and_closing_the_gate_seals_it():
+    at = await desk()
+    await at.gate.note(at.run, "rewind", {"to": "run0"})
+    await at.gate.close()
+    assert [each["to"] for each in at.records("rewind")] == ["run0"]
+    assert not at.control.keyring.writer.has_unsealed
+
+
+async def test_what_a_person_does_is_recorded_and_sealed_at_once():
+    at = await desk(HELD)
+    request = (await at.admit()).decision.request_id
+    at.control.deny(request, user="dana", roles=["lead"])
+    at.control.ban(tool="drop")
+    at.control.unban(tool="drop")
+    assert not at.control.keyring.writer.has_unsealed
+    assert [len(at.records(kind)) for kind in ("answer", "ban", "unban")] == [1, 1, 1]
+    assert (await at.admit()).decision.outcome == "deny"

@@ -47,7 +47,7 @@ def changes(node):
         case ast.BoolOp():
             for part in node.values:
                 rest = [each for each in node.values if each is not part]
-                sign = (part, isinstance(node.op, ast.Or))
+                sign = (part, None if part is node.values[-1] else isinstance(node.op, ast.Or))
                 yield node, ast.BoolOp(node.op, rest) if rest[1:] else rest[0], sign
         case ast.Compare(ops=[op]) if type(op) in BOUNDS:
             yield node, ast.Compare(node.left, [BOUNDS[type(op)]()], node.comparators), (node, None)

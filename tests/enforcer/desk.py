@@ -1,9 +1,11 @@
 """A gate on a real store, driven as an adapter drives it, for states that an agent is slow to reach."""
 
+import asyncio
+
 from hexgate import HexgateContext, parse_policy_set
 from hexgate.enforcer.attempts import Attempt, Translation
 from hexgate.enforcer.gate import Gate
-from hexgate.store import StoreError
+from hexgate.store import StoreError, records
 
 OPEN = "default_policy: {mode: allow}\n"
 HELD = OPEN + "tools: {pay: {mode: approval_required, approvers: [lead]}}\n"
@@ -38,8 +40,14 @@ class Desk:
     def records(self, kind="decision"):
         return list(self.control.audit.records(kind=kind))
 
+    def is_sealed(self):
+        return self.control.store.read(
+            lambda tx: all(row.sealed == records.last(tx, row.number).seq for row in records.chains(tx))
+        )
+
     def break_store(self, monkeypatch):
         async def submit(*arguments, **options):
+            await asyncio.sleep(0)
             raise StoreError("the disk is full")
 
         monkeypatch.setattr(self.control.store, "submit", submit)

@@ -165,9 +165,11 @@ async def test_a_call_that_failed_or_was_cancelled_does_not_count_as_a_success(e
     assert [each["status"] == "ok" for each in at.records("outcome")] == [False, True]
 
 
-async def test_calls_that_could_not_be_recorded_count_towards_stopping_the_model(monkeypatch):
-    at = await desk()
-    at.break_store(monkeypatch)
+@pytest.mark.parametrize("recorded", [True, False])
+async def test_refused_calls_count_towards_stopping_the_model(recorded, monkeypatch):
+    at = await desk(CLOSED)
+    if not recorded:
+        at.break_store(monkeypatch)
     for _ in range(8):
         assert not at.run.stopped
         await at.admit()
@@ -181,3 +183,13 @@ async def test_a_tool_that_the_provider_runs_cannot_spend_a_grant_or_open_a_requ
     assert not await at.lets(kind=Kind.OFFER)
     assert not await at.lets(args={"n": 1}, kind=Kind.OFFER)
     assert at.control.requests() == []
+
+
+async def test_a_guard_after_the_tool_that_is_switched_off_does_not_run_and_the_rest_do():
+    def idle(call, result):
+        return Refuse("no")
+
+    at = await desk(
+        OPEN + "guards: {idle: {enabled: false}}", guards=[idle, lambda call, result: Rewrite("x")]
+    )
+    assert await at.gate.review(at.run, await at.admit(), "secret") == "x"

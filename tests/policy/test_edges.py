@@ -4,7 +4,7 @@ from collections import OrderedDict
 
 import pytest
 
-from hexgate.policy.flow_rules import FINDINGS, FLOW
+from hexgate.policy.flow_rules import FINDINGS, FLOW, Label, label_of
 from hexgate.runtime import FREE
 from tests.policy.asking import allowing, codes, decide, load, outcome, truth
 
@@ -269,8 +269,40 @@ def test_a_skills_block_governs_scripts_though_it_names_only_instructions():
         ({"tools": {"agent.tool:a": ALLOW}}, "reserved-name"),
         ({"tools": {"a, b": [ALLOW | {"constraints": ["args.n < 1"]}, ASK]}}, "bad-name"),
         ({"roles": {"a": {"is_mixin": True}}}, "no-roles"),
+        ({"roles": {name: {"guards": {"g": {"enabled": name == "b"}}} for name in "ab"}}, "roles-disagree"),
         ({"roles": {"a": {"guards": {"g": {"enabled": False}}}, "b": {}}}, "roles-disagree"),
     ],
 )
 def test_a_restriction_that_would_be_lost_does_not_load(policy, code):
     assert codes(policy) == [code]
+
+
+def test_of_two_flow_rules_that_a_call_fails_the_stricter_decides():
+    sinks = {"t": [{"args": ["a"]}, {"args": ["b"], "otherwise": "deny"}]}
+    policy = OPEN | {"flow": {"untrusted": ["read"], "sinks": sinks}}
+
+    def after(*failed):
+        return outcome(policy, facts={FLOW: {FINDINGS: [{"sink": n, "reason": "why"} for n in failed]}})
+
+    assert [after(), after(0), after(1), after(0, 1)] == ["allow", "approval_required", "deny", "deny"]
+
+
+def test_a_flow_rule_binds_by_the_tools_name_or_by_its_route():
+    for name in ("t", "agent.tool:a"):
+        policy = load(OPEN | {"flow": {"untrusted": ["read"], "sinks": {name: {"args": ["to"]}}}})
+        assert policy.plan((), "t", "agent.tool:a").sinks
+
+
+@pytest.mark.parametrize(
+    ("flow", "tool", "label"),
+    [
+        ({"untrusted": ["read_*"]}, "read_mail", Label.UNTRUSTED),
+        ({"untrusted": ["read"], "trusted": ["read*"]}, "read", Label.UNTRUSTED),
+        ({"untrusted": ["r_*"], "trusted": ["*_d"]}, "r_d", Label.UNTRUSTED),
+        ({"untrusted": ["read"], "trusted": ["*"]}, "memory", Label.UNTRUSTED),
+        ({"untrusted": ["read"], "trusted": ["*"]}, "agent.tool:a", Label.UNLISTED),
+    ],
+)
+def test_a_glob_lends_trust_only_where_nothing_closer_withholds_it(flow, tool, label):
+    policy = load(OPEN | {"flow": flow | {"sinks": {"t": {"args": ["to"]}}}})
+    assert label_of(policy.tree.flow, tool) is label

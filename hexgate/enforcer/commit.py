@@ -60,8 +60,9 @@ class Commit:
         ban = self.ban(tx)
         with run.lock:
             spending = None
-            if ban or self.objection:
-                decision = refusal(self.call, str(ban or self.objection))
+            # The run can stop while a call waits for its facts, a handler or the store.
+            if objection := ban or run.objection or self.objection:
+                decision = refusal(self.call, str(objection))
             else:
                 # A step on the way back to a held call paid when it first ran.
                 if self.plan.limits and not attempt.retraced:

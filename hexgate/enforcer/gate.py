@@ -255,8 +255,7 @@ class Gate:
         translation, objection = _translate(attempt, attempt.sent)
         if run.before and not objection and attempt.kind is Kind.CALL:
             translation, objection = await self._guarded(run, attempt, translation)
-        if run.ended or run.stopped:
-            objection = f"the run was stopped, as {run.stopped}" if run.stopped else "its run has ended"
+        objection = run.objection or objection
         call = Call(attempt.tool, translation.judged, run.caller, attempt.agent, translation.route)
         plan = run.policy.plan(run.caller.user_roles, call.tool, call.route)
         if (plan.possible or self.shadow) and not objection and not attempt.settled:
@@ -281,7 +280,6 @@ class Gate:
         decision = await self._store.submit(commit)
         if commit.asking:
             commit.answer = await self._ask_handler(decision)
-            commit.objection = "its run has ended" if run.ended else None
             decision = await self._store.submit(commit)
         if commit.opened and self._notify:
             await _call_back("on_approval_request", self._notify, commit.opened)

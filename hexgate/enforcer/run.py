@@ -83,6 +83,13 @@ class Run:
         return time.monotonic() - self._started
 
     @property
+    def objection(self) -> str | None:
+        """Why no call of this run may start any more, if that is so."""
+        if self.stopped:
+            return f"the run was stopped, as {self.stopped}"
+        return "its run has ended" if self.ended else None
+
+    @property
     def has_unsaved(self) -> bool:
         return self.part is not None or any(
             count != self.saved.get(name, 0) for name, count in list(self.usage.items())

@@ -79,9 +79,7 @@ async def test_a_run_that_starts_under_an_outdated_policy_runs_nothing(monkeypat
 
 async def test_a_run_whose_reading_could_not_be_tracked_runs_nothing_more():
     at = await desk()
-    at.run.witnesses.append(Broken())
-    await at.gate.observe(at.run, Seen(Source.RESULT, "text"))
-    at.run.witnesses.pop()
+    await lose_track(at)
     assert not await at.lets()
 
 
@@ -136,12 +134,34 @@ def test_an_option_of_the_wrong_type_is_an_error(options):
         Desk(**options)
 
 
-async def test_approval_that_comes_after_its_run_has_ended_runs_nothing():
+async def end(at):
+    await at.gate.end(at.run)
+
+
+async def lose_track(at):
+    at.run.witnesses.append(Broken())
+    await at.gate.observe(at.run, Seen(Source.RESULT, "text"))
+    at.run.witnesses.pop()
+
+
+@pytest.mark.parametrize("halt", [end, lose_track])
+async def test_approval_that_comes_after_its_run_has_ended_or_stopped_runs_nothing(halt):
     async def handler(decision):
-        await at.gate.end(at.run)
+        await halt(at)
         return True
 
     at = await desk(HELD, approval_handler=handler)
+    assert not await at.lets()
+
+
+@pytest.mark.parametrize("halt", [end, lose_track])
+async def test_a_call_whose_run_ends_or_stops_while_its_facts_are_gathered_does_not_run(halt):
+    class Slow(Witness):
+        async def gather(self, call, plan):
+            await halt(at)
+
+    at = await desk()
+    at.run.witnesses.append(Slow())
     assert not await at.lets()
 
 

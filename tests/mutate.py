@@ -122,7 +122,6 @@ def forked(config, work, seconds):
     folder = tempfile.mkdtemp(prefix="mutate", dir="/dev/shm" if os.path.isdir("/dev/shm") else None)
     if not (child := os.fork()):
         try:
-            os.chdir(folder)
             config._tmp_path_factory._basetemp = Path(folder)
             os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
             signal.setitimer(signal.ITIMER_PROF, seconds)
@@ -144,6 +143,7 @@ def passes(item):
     given = item.callspec.params if hasattr(item, "callspec") else {}
     pure = item.path.parent.name == "policy" and not inspect.iscoroutinefunction(item.obj)
     if pure and set(inspect.signature(item.obj).parameters) == set(given):
+        os.chdir(tempfile.mkdtemp(dir=item.config._tmp_path_factory.getbasetemp()))
         try:
             item.obj(**given)
         except (Exception, pytest.fail.Exception):

@@ -1,9 +1,11 @@
 """Cases at the edge of each comparison and rule, where one dropped condition would let a call through."""
 
 from collections import OrderedDict
+from pathlib import Path
 
 import pytest
 
+from hexgate import PolicyError, load_policy_set
 from hexgate.policy.flow_rules import FINDINGS, FLOW, Label, label_of
 from hexgate.runtime import FREE
 from tests.policy.asking import allowing, codes, decide, load, outcome, truth
@@ -266,6 +268,14 @@ def test_a_skills_block_governs_scripts_though_it_names_only_instructions():
     [
         ({"agents": {"a": DENY, "a ": ALLOW}}, "bad-name"),
         ({"agents": {" ": DENY}}, "bad-name"),
+        ({"flow": {"untrusted": ["read"], "sinks": {"send, post": {}}}}, "bad-name"),
+        ({"flow": {"sinks": {"send": {"links": ["body"]}, "post": {"keep_out": ["vault"]}}}}, "missing-key"),
+        ({"default_policy": ALLOW | {"redact": ["args.cards[0]"]}}, "wrong-type"),
+        (
+            {"forbid": [{"tools": ["t"], "when": "args.n > consts.most"}], "consts": {"most": 1}},
+            "unknown-name",
+        ),
+        (allowing('args.a == {"k": 1, "k": 2}'), "bad-literal"),
         ({"tools": {"agent.tool:a": ALLOW}}, "reserved-name"),
         ({"tools": {"a, b": [ALLOW | {"constraints": ["args.n < 1"]}, ASK]}}, "bad-name"),
         ({"roles": {"a": {"is_mixin": True}}}, "no-roles"),
@@ -306,3 +316,23 @@ def test_a_flow_rule_binds_by_the_tools_name_or_by_its_route():
 def test_a_glob_lends_trust_only_where_nothing_closer_withholds_it(flow, tool, label):
     policy = load(OPEN | {"flow": flow | {"sinks": {"t": {"args": ["to"]}}}})
     assert label_of(policy.tree.flow, tool) is label
+
+
+def test_a_flow_rule_that_names_no_argument_covers_them_all():
+    (sink,) = load({"flow": {"untrusted": ["read"], "sinks": {"t": {}}}}).plan((), "t").sinks
+    assert sink.args == ((),)
+
+
+@pytest.mark.parametrize(
+    ("files", "code"),
+    [
+        ({"a.yaml": "{}", "a.yml": "default_policy: {mode: allow}"}, "duplicate-key"),
+        ({"a.yaml": "tools: {'agent.tool:x': {mode: allow}}"}, "reserved-name"),
+    ],
+)
+def test_a_folder_cannot_grant_by_a_second_file_or_a_reserved_key(files, code):
+    Path("roles").mkdir()
+    for name, text in files.items():
+        Path("roles", name).write_text(text)
+    with pytest.raises(PolicyError, match=code):
+        load_policy_set("roles")

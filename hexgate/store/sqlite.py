@@ -11,6 +11,7 @@ import sqlite3
 import threading
 import time
 from collections import deque
+from contextvars import Context
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet
@@ -70,7 +71,8 @@ class SqliteStore(Store):
         self._waiting.append(work)
         if (now := time.monotonic()) >= self._due:
             self._due = now + SOON_SECONDS
-            asyncio.get_running_loop().call_later(SOON_SECONDS, self._commit_waiting)
+            # In the caller's own context, the timer would keep its run alive.
+            asyncio.get_running_loop().call_later(SOON_SECONDS, self._commit_waiting, context=Context())
 
     def _commit_waiting(self, wait: bool = False) -> None:
         self._due = 0.0

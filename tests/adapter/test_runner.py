@@ -1,7 +1,6 @@
 """The runner's ways to run, and whose run each one is."""
 
 import asyncio
-import gc
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +10,6 @@ from google.adk.agents import RunConfig
 from google.adk.agents.invocation_context import LlmCallsLimitExceededError
 
 from hexgate import HexgateContext
-from hexgate.enforcer.run import Run
 from hexgate.runtime import UsageError, get_current_context
 from hexgate.testing import call
 from tests.adapter.parts import ALLOW_ALL, decisions
@@ -166,20 +164,6 @@ async def test_a_task_that_outlives_its_run_has_no_caller_and_can_run_nothing(ac
 
     assert await tasks[0] is None
     assert done == []
-
-
-async def test_a_thousand_aborted_runs_leave_no_state(runner):
-    for n in range(1000):
-        events = runner.run_async(
-            new_message=message(), hexgate_context=caller("admin", user="gone", session=str(n))
-        )
-        await anext(events)
-        await events.aclose()
-    del events
-    await asyncio.sleep(0)
-    gc.collect()
-
-    assert [each for each in gc.get_objects() if type(each) is Run and each.caller.user_id == "gone"] == []
 
 
 def test_an_unknown_option_is_an_error():

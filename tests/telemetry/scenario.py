@@ -173,5 +173,7 @@ before = set(sys.modules)
 for story in (governed, hosted, leave_early, invent_tools):
     if story.__name__ in WAYS:
         asyncio.run(story())
-loaded = [name for name in set(sys.modules) - before if name.startswith(("opentelemetry", "openinference"))]
+# ADK's first run loads FastAPI, which brings parts of OpenTelemetry's API with it.
+tracing = ("openinference", *(f"opentelemetry.{part}" for part in ("sdk", "exporter", "instrumentation")))
+loaded = [name for name in set(sys.modules) - before if name.startswith(tracing)]
 print(json.dumps(collect() | {"ran": ran, "complaints": complaints, "loaded": loaded}))

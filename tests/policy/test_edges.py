@@ -336,3 +336,13 @@ def test_a_folder_cannot_grant_by_a_second_file_or_a_reserved_key(files, code):
         Path("roles", name).write_text(text)
     with pytest.raises(PolicyError, match=code):
         load_policy_set("roles")
+
+
+def test_a_step_is_put_under_its_key_if_its_block_is_on_or_a_forbid_names_it():
+    assert load({"agents": {"b": ALLOW}}).asks("agent.tool:", "a")
+    forbidding = load({"forbid": [{"tools": ["agent.tool:a"]}]})
+    assert [forbidding.asks("agent.tool:", name) for name in "ab"] == [True, False]
+
+
+def test_a_key_counts_as_named_though_only_one_role_names_it():
+    assert load({"roles": {"a": {"agents": {"x": DENY}}, "b": {}}}).names("agent.tool:x")

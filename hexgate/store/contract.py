@@ -43,12 +43,13 @@ Work = Callable[[Transaction], T]
 class Store(ABC):
     """Safe to share between threads, event loops and forked processes. It connects when first used.
 
-    Work waits at most `WAIT_SECONDS` for its turn, and every failure of the engine is a `StoreError`.
+    Work gives up when the store has taken none for `WAIT_SECONDS`, and every failure of the engine is a `StoreError`.
     """
 
     def __init__(self, name: str, workers: int) -> None:
         self.name = name
         self._workers = workers
+        self._succeeded = 0.0
         self._pool: tuple[int, ThreadPoolExecutor] | None = None
 
     def write(self, work: Work[T]) -> T:
@@ -64,14 +65,14 @@ class Store(ABC):
         import asyncio
 
         return await asyncio.wrap_future(
-            self._executor().submit(self._run, work, write, time.monotonic() + WAIT_SECONDS)
+            self._executor().submit(self._run_queued, work, write, time.monotonic())
         )
 
     async def submit_soon(self, work: Work[object]) -> None:
         """`submit`, for a write that may share the next commit and be run again if that commit fails.
 
         It may return first, and then only logs a failure. The write comes before any later write to this
-        store, and is tried no later than the event loop's next pass.
+        store, and is tried within a few hundredths of a second.
         """
         await self.submit(work)
 
@@ -81,6 +82,12 @@ class Store(ABC):
 
     @abstractmethod
     def _run(self, work: Work[T], write: bool, deadline: float) -> T: ...
+
+    def _run_queued(self, work: Work[T], write: bool, queued: float) -> T:
+        # A long queue that is moving is load, not failure, so the wait counts from its last success.
+        result = self._run(work, write, max(queued, self._succeeded) + WAIT_SECONDS)
+        self._succeeded = time.monotonic()
+        return result
 
     def _executor(self) -> ThreadPoolExecutor:
         if self._pool is None or self._pool[0] != os.getpid():

@@ -2,13 +2,14 @@ import asyncio
 import os
 import sqlite3
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from hexgate import HexgateError
-from hexgate.store import StoreError, contract, open_store, schema
+from hexgate.store import Store, StoreError, contract, open_store, schema
 from hexgate.store.sqlite import SOON_SECONDS
 
 
@@ -199,3 +200,13 @@ async def test_a_write_submitted_soon_waits_out_a_lock_off_the_loop():
     other.close()
 
     assert await asyncio.to_thread(done.wait, 30)
+
+
+async def test_a_queue_that_keeps_moving_is_not_given_up_on(each_store, monkeypatch):
+    store = open_store()
+    store.read(lambda tx: None)
+    monkeypatch.setattr("hexgate.store.contract.WAIT_SECONDS", 0.3)
+
+    done = await asyncio.gather(*(Store.submit(store, lambda tx: time.sleep(0.02)) for _ in range(100)))
+
+    assert done == [None] * 100

@@ -113,7 +113,7 @@ def on_sqlite(folder, key, size):
     print("  a bare commit, for scale:", microseconds(bare_commit, control, 3000))
     # Each batch is long enough to pay its share of the checkpoints.
     print("  record one of many parallel calls:", microseconds(record_call, control, 3000))
-    print("  record a lone call, with a pass of the loop:", microseconds(lone_call, control, 3000))
+    print("  record a lone call:", microseconds(lone_call, control, 3000))
     print("  ten calls and a seal:", microseconds(ten_calls_and_a_seal, control, 300))
     print("  ban check at the start of a run:", microseconds(check_bans, control, 1000))
     with file.open("wb") as opened:

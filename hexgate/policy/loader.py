@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path, PurePath
 from typing import NoReturn
 
@@ -22,6 +24,19 @@ TEST_SUFFIXES = (".test.yaml", ".test.yml")
 MAX_ROLE_FILES = 5000
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Loading makes many objects and little garbage, and the collector's passes over them took a quarter of it."""
+    running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if running:
+            gc.enable()
+
+
+@_collector_paused()
 def load_policy_set(path: str | os.PathLike[str]) -> PolicySet:
     """The policy in a file, or in a folder that has one file for each role.
 
@@ -64,6 +79,7 @@ def role_files(folder: Path) -> list[Path]:
     return sorted(file for file in files if not file.name.endswith(TEST_SUFFIXES))
 
 
+@_collector_paused()
 def compile_sources(sources: Sequence[Source], *, role_per_file: bool = False) -> PolicySet:
     faults = Faults()
     tree, files = _read_folder(sources, faults) if role_per_file else _read_file(sources[0], faults)

@@ -275,7 +275,7 @@ class Gate:
             masker.arguments(call.args),
         )
         unruled = attempt.settled or (attempt.kind is not Kind.CALL and not plan.ruled)
-        if unruled and not objection and await self._unbanned(commit):
+        if unruled and not objection and await self._store.submit(commit.ban, write=False) is None:
             return Ticket(Decision(_UNRULED, call), True, translation.passed, masker)
         decision = await self._store.submit(commit)
         if commit.asking:
@@ -302,15 +302,6 @@ class Gate:
         return (
             None if denial is None else f"the agent is not trusted enough ({denial.reason}): {denial.detail}"
         )
-
-    async def _unbanned(self, commit: Commit) -> bool:
-        try:
-            return await self._store.submit(commit.ban, write=False) is None
-        except StoreError:
-            # The model may still speak, and so tell the user why each of its calls is refused.
-            if commit.attempt.kind is Kind.PASSAGE:
-                return True
-            raise
 
     async def _guarded(
         self, run: Run, attempt: Attempt, translation: Translation

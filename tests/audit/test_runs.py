@@ -110,12 +110,14 @@ async def denies_and_recovers(runner, ran, fault, mend, cause):
     try:
         # Room that the store already has may take a few more records.
         for _ in range(200):
-            count, [result] = len(ran), tool_results(await turn(runner, OPERATOR))
+            count, events = len(ran), await turn(runner, OPERATOR)
             if len(ran) == count:
                 break
     finally:
         mend()
 
+    # A store that cannot even be read refuses the run, before any call.
+    [result] = tool_results(events) or [events[-1].content.parts[0].text]
     assert result.startswith("[policy_denied]")
     assert "could not be recorded" in result
     assert cause in result

@@ -58,10 +58,10 @@ async def test_a_call_that_needs_no_rule_is_still_recorded():
 
 
 @pytest.mark.parametrize("kind", Kind)
-async def test_with_the_store_down_only_an_agent_with_no_effects_of_its_own_starts(kind, monkeypatch):
+async def test_with_the_store_down_nothing_starts(kind, monkeypatch):
     at = await desk()
     at.break_store(monkeypatch)
-    assert await at.lets(kind=kind, translate=free) is (kind is Kind.PASSAGE)
+    assert not await at.lets(kind=kind, translate=free)
 
 
 async def test_an_obstacle_refuses_a_call_that_the_policy_allows():

@@ -120,3 +120,20 @@ async def test_banning_a_tool_that_was_never_called_says_so(cli):
 
     assert "no call to `refnd`" in cli("ban", "--tool", "refnd").stderr
     assert cli("ban", "--tool", "refund").stderr == ""
+
+
+@pytest.mark.parametrize("each_store", ["postgres"], indirect=True)
+async def test_a_banned_user_reaches_no_model_while_the_store_is_down(postgres):
+    agent = scripted("clerk", "Hello.")
+    runner = runner_for(agent, OPEN)
+    Control().ban(user="ana")
+
+    postgres.stop()
+    try:
+        events = await turn(runner)
+    finally:
+        postgres.start()
+
+    assert last_words(events).startswith("[policy_denied] The agent did not start")
+    assert not agent.model.requests
+    assert last_words(await turn(runner, caller(user="bo"))) == "Hello."

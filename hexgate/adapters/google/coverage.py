@@ -9,14 +9,15 @@ from typing import Literal
 from google.adk.workflow import BaseNode
 
 from hexgate.adapters.google import routes
-from hexgate.adapters.google.inventory import Part, PartKind, inventory
+from hexgate.adapters.google.inventory import Part, inventory
+from hexgate.analysis.surface import Kind
 from hexgate.policy import PolicySet
 from hexgate.policy.tree import ADMISSION, AGENT_KEYS
 from hexgate.runtime import FREE
 
 Governed = Literal["each_call", "offer", "entry", "refused"]
 
-_HOW: dict[PartKind, tuple[Governed, str]] = {
+_HOW: dict[Kind, tuple[Governed, str]] = {
     "tool": ("each_call", "each call is decided on the arguments that the tool receives"),
     "control": ("each_call", "ADK's own control flow: it needs no rule, and obeys one that names it"),
     "agent_tool": ("each_call", "each delegation is decided, and so is each call that the agent makes"),
@@ -43,7 +44,7 @@ class Coverage:
     """One part. `agent` is its owner, and `roles` are those for which some use of it can be allowed or approved."""
 
     name: str
-    kind: PartKind
+    kind: Kind
     agent: str
     governed: Governed
     detail: str

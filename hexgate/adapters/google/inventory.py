@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from google.adk.agents import BaseAgent, LlmAgent
+from google.adk.agents import BaseAgent, LlmAgent, LoopAgent, ParallelAgent, SequentialAgent
 from google.adk.code_executors import BuiltInCodeExecutor
 from google.adk.tools import AgentTool, BaseTool, FunctionTool
 from google.adk.tools.base_toolset import BaseToolset
@@ -13,11 +13,10 @@ from google.adk.workflow import BaseNode
 
 from hexgate.adapters.google import nodes, private, routes
 from hexgate.adapters.google.requests import CODE_EXECUTION
-from hexgate.adapters.google.supervisor import PASSAGES
 from hexgate.analysis.surface import Kind
 
-PartKind = Kind
-
+# Every effect of these agents is a call that comes to the gate.
+_TRANSPARENT = (LlmAgent, SequentialAgent, ParallelAgent, LoopAgent)
 # ADK's tools that the provider runs, by class, with the name that each has in a request.
 _BUILT_IN = {
     "GoogleSearchTool": "google_search",
@@ -33,7 +32,7 @@ _REQUEST_ONLY = ("PreloadMemoryTool", "ExampleTool")
 class Part(NamedTuple):
     """`name` is what a policy calls it, `agent` is its owner, and `source` is the ADK object."""
 
-    kind: PartKind
+    kind: Kind
     name: str
     agent: str
     source: Any
@@ -59,7 +58,7 @@ def _node(node: BaseNode, owner: str, seen: set[tuple[str, str]]) -> Iterator[Pa
     if isinstance(node, private.ToolNode):
         yield from _tool(node.tool, owner, seen)
     elif isinstance(node, BaseAgent):
-        yield Part("agent" if isinstance(node, PASSAGES) else "opaque_agent", node.name, owner, node)
+        yield Part("agent" if isinstance(node, _TRANSPARENT) else "opaque_agent", node.name, owner, node)
         owner = node.name
     elif nodes.is_function(node):
         yield Part("node", node.name, owner, node)
@@ -67,7 +66,7 @@ def _node(node: BaseNode, owner: str, seen: set[tuple[str, str]]) -> Iterator[Pa
         for tool in node.tools:
             yield from _tool(tool, owner, seen)
         if node.code_executor:
-            kind: PartKind = "built_in" if isinstance(node.code_executor, BuiltInCodeExecutor) else "code"
+            kind: Kind = "built_in" if isinstance(node.code_executor, BuiltInCodeExecutor) else "code"
             yield Part(kind, CODE_EXECUTION, owner, node.code_executor)
     for child in node.sub_agents if isinstance(node, LlmAgent) else (*private.children(node), *_held(node)):
         yield from _node(child, owner, seen)

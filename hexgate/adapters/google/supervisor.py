@@ -9,7 +9,7 @@ from functools import partial
 from types import AsyncGeneratorType
 from typing import Any, NamedTuple
 
-from google.adk.agents import BaseAgent, LlmAgent, LoopAgent, ParallelAgent, SequentialAgent
+from google.adk.agents import BaseAgent
 from google.adk.agents.context import Context
 from google.adk.events import Event
 
@@ -25,8 +25,6 @@ from hexgate.enforcer.witness import Seen, Source
 from hexgate.policy.tree import ADMISSION, AGENT_KEYS
 from hexgate.runtime import FREE, Decision, Outcome
 from hexgate.runtime.context import Scope, current_scope
-
-PASSAGES = (LlmAgent, SequentialAgent, ParallelAgent, LoopAgent)
 
 
 class Enclosure(NamedTuple):
@@ -207,9 +205,7 @@ class Supervisor:
         settled: bool = False,
     ) -> str | None:
         attempt = self.attempt(key, agent, args, partial(_keyed, route))
-        attempt.kind = (
-            Kind.PASSAGE if isinstance(agent, PASSAGES) or not isinstance(agent, BaseAgent) else Kind.ENTRY
-        )
+        attempt.kind = Kind.ENTRY
         attempt.within += target
         attempt.resumable, attempt.settled = False, settled
         ticket = await self.gate.admit(self.run, attempt)

@@ -5,7 +5,8 @@
 Tests are collected once, and run once to learn which conditions each makes true and false. Each mutant then
 gets a forked process, where it replaces the code of live functions and meets the tests that could notice it,
 until one fails or `--seconds` of CPU are spent. Files on disk never change. Survivors are printed with how
-many of those tests they met. `--state FILE` keeps what was learnt, so that a second run tries only survivors.
+many of those tests they met, or as `hung` if one never ended. `--state FILE` keeps what was learnt, so that
+a second run tries only survivors.
 
 Only function bodies are mutated. Tests that use the `cli` fixture or Postgres, or take over a second, are
 left out. A mutant really runs, so `--spare` every function that chooses a network address.
@@ -125,7 +126,7 @@ def forked(config, work, seconds):
             config._tmp_path_factory._basetemp = Path(folder)
             os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
             signal.setitimer(signal.ITIMER_PROF, seconds)
-            signal.alarm(int(seconds * 4))
+            signal.alarm(int(seconds * 4) + 30)
             with open(writing, "wb") as pipe:
                 pickle.dump(work(), pipe)
         finally:
@@ -218,6 +219,9 @@ class Campaign:
         for number, (function, target, replacement, (node, truth)) in enumerate(mutants(tree)):
             if function.name in self.options.spare:
                 continue
+            if (path, number) in self.killed:
+                counts["killed"] += 1
+                continue
             tests = [item for item in items if (place(path, node), truth) in self.reached[item.nodeid][1]]
             tests = likeliest(tests, killers[function], self.reached)
 
@@ -230,18 +234,17 @@ class Campaign:
                         return item.nodeid
                 return len(tests)
 
-            known = (path, number) in self.killed
-            result = (
-                None if known else forked(tests[0].config, attempt, self.options.seconds + 2) if tests else 0
-            )
-            if isinstance(result, int):
-                counts["survived" if result == len(tests) else "outlasted the time"] += 1
-                change = f"{ast.unparse(target)[:90]}  ->  {ast.unparse(replacement)[:70]}"
-                print(f"{Path(path).name}:{target.lineno} [{result}/{len(tests)}] {change}", flush=True)
-            else:
+            result = forked(tests[0].config, attempt, self.options.seconds + 2) if tests else 0
+            if isinstance(result, str):
                 counts["killed"] += 1
                 killers[function][result] += 1
                 self.killed.add((path, number))
+                continue
+            # On a busy machine a child may be stopped before any test fails, so that is no kill.
+            met = "hung" if result is None else f"{result}/{len(tests)}"
+            counts["hung" if result is None else "survived" if result == len(tests) else "out of time"] += 1
+            change = f"{ast.unparse(target)[:90]}  ->  {ast.unparse(replacement)[:70]}"
+            print(f"{Path(path).name}:{target.lineno} [{met}] {change}", flush=True)
         print(f"== {Path(path).name}: {dict(counts)}", flush=True)
 
 

@@ -125,9 +125,7 @@ class ServedPolicy:
         if self._held and self._age() < self._max_age * _RENEW_AFTER:
             headers["If-None-Match"] = self._held.etag
         try:
-            statement = request(
-                f"{self._server}/api/policy?{urlencode({'agent': self._agent})}", None, headers
-            )
+            statement = self._ask(headers)
         except ServiceError as error:
             if error.status == _NOT_MODIFIED and "If-None-Match" in headers:
                 return
@@ -138,6 +136,9 @@ class ServedPolicy:
             raise SignatureError(f"what it sent is refused, as {error}") from None
         if self._take(offered):
             self._keep(offered, statement)
+
+    def _ask(self, headers: dict[str, str]) -> object:
+        return request(f"{self._server}/api/policy?{urlencode({'agent': self._agent})}", None, headers)
 
     def _take(self, offered: Publication) -> bool:
         if offered.version < self._least_version:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 
 from hexgate.policy.document import Mapping, Node, Sequence
-from hexgate.policy.faults import Fault, PolicyError, Span
+from hexgate.policy.faults import Span, refuse
 from hexgate.policy.patterns import compile_sized
 
 MAX_EXPRESSION_CHARACTERS = 8_000_000
@@ -60,7 +60,7 @@ def add_characters(total: int, expression: str, span: Span) -> int:
     """The new total of a policy's expressions. Raises `PolicyError` if it is too large."""
     if total + len(expression) > MAX_EXPRESSION_CHARACTERS:
         message = f"the roles' expressions come to more than {MAX_EXPRESSION_CHARACTERS:,} characters"
-        raise PolicyError([Fault("too-large", message, span, "use globs, or fewer roles")])
+        refuse("too-large", message, span, "use globs, or fewer roles")
     return total + len(expression)
 
 

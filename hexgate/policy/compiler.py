@@ -231,10 +231,12 @@ def _against_literal(op: str, name: str | None, read: Read, literal: Any) -> Tes
 
 
 def _among(members: values.Members, name: str | None, read: Read, *, wanted: bool) -> Test:
+    strings = members.strings
+
     def test(call: Call, role: str | None, item: Any) -> Truth:
         value = call.args.get(name, MISSING) if name else read(call, role, item)
-        if type(value) is str and members.strings:
-            return (value in members.strings) is wanted
+        if type(value) is str and strings:
+            return (value in strings) is wanted
         truth = members.has(value)
         return None if truth is None else truth is wanted
 

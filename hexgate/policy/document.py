@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 
 import yaml
 
-from hexgate.policy.faults import Fault, Faults, PolicyError, Source, Span, quoted
+from hexgate.policy.faults import Faults, Source, Span, quoted, refuse
 
 MAX_BYTES = 16 * 1024 * 1024
 MAX_DEPTH = 48
@@ -103,12 +103,12 @@ def read_source(path: Path) -> Source:
             _too_large(whole)
         return Source(str(path), content.decode("utf-8-sig"))
     except OSError as error:
-        _stop("unreadable", f"cannot read this file: {error.strerror}", whole, "check the path")
+        refuse("unreadable", f"cannot read this file: {error.strerror}", whole, "check the path")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        _stop("encoding", f"line {line} is not UTF-8 text", whole, "save the file as UTF-8")
+        refuse("encoding", f"line {line} is not UTF-8 text", whole, "save the file as UTF-8")
     except ValueError:
-        _stop("unreadable", "no file can have this name", whole, "check the path")
+        refuse("unreadable", "no file can have this name", whole, "check the path")
 
 
 def parse_document(source: Source, faults: Faults) -> Node:
@@ -123,9 +123,9 @@ def parse_document(source: Source, faults: Faults) -> Node:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         span = Span(source, mark.line + 1, mark.column + 1) if mark else Span(source)
-        _stop("yaml", f"this is not valid YAML: {error.problem}", span, _syntax_help(span))
+        refuse("yaml", f"this is not valid YAML: {error.problem}", span, _syntax_help(span))
     except (yaml.YAMLError, UnicodeError):
-        _stop(
+        refuse(
             "encoding", "the file holds a control character", _first_control(source), "save it as UTF-8 text"
         )
     root = builder.root
@@ -170,17 +170,17 @@ def _count_values(source: Source, total: int) -> int:
             if total > MAX_VALUES:
                 span = Span(source, event.start_mark.line + 1, event.start_mark.column + 1)
                 message = f"there are more than {MAX_VALUES:,} values up to here, with aliases expanded"
-                _stop("too-large", message, span, "share rules through globs and `inherits`")
+                refuse("too-large", message, span, "share rules through globs and `inherits`")
     return total
 
 
-@dataclass(slots=True)
 class _Open:
-    node: Sequence | Mapping
-    anchor: str | None
-    height: int = 1
-    key: Node | None = None
-    merged: list[Mapping] | None = None
+    __slots__ = ("anchor", "height", "key", "merged", "node")
+
+    def __init__(self, node: Sequence | Mapping, anchor: str | None) -> None:
+        self.node, self.anchor, self.height = node, anchor, 1
+        self.key: Node | None = None
+        self.merged: list[Mapping] | None = None
 
 
 class _Builder:
@@ -211,7 +211,7 @@ class _Builder:
         elif kind is yaml.AliasEvent:
             self._alias(event)
         elif kind is yaml.DocumentStartEvent and self.root is not None:
-            _stop("yaml", "a second YAML document starts here", self._span(event), "keep one to a file")
+            refuse("yaml", "a second YAML document starts here", self._span(event), "keep one to a file")
 
     def _span(self, event: Any) -> Span:
         start, end = event.start_mark, event.end_mark
@@ -243,13 +243,13 @@ class _Builder:
 
     def _check_depth(self, more: int, span: Span) -> None:
         if len(self.stack) + more > MAX_DEPTH:
-            _stop("too-deep", f"this is nested more than {MAX_DEPTH} levels deep", span, "flatten it")
+            refuse("too-deep", f"this is nested more than {MAX_DEPTH} levels deep", span, "flatten it")
 
     def _alias(self, event: Any) -> None:
         span = self._span(event)
         if event.anchor not in self.anchors:
             message = f"no finished anchor is named {quoted(event.anchor)}"
-            _stop("yaml", message, span, "define the anchor above, or quote a name that starts with `*`")
+            refuse("yaml", message, span, "define the anchor above, or quote a name that starts with `*`")
         node, height = self.anchors[event.anchor]
         self._check_depth(height, span)
         self._place(node, None, height)
@@ -313,8 +313,4 @@ def _first_control(source: Source) -> Span:
 
 
 def _too_large(span: Span) -> NoReturn:
-    _stop("too-large", f"this is larger than {MAX_BYTES >> 20} MiB", span, "use globs and `inherits`")
-
-
-def _stop(code: str, message: str, span: Span, help: str) -> NoReturn:
-    raise PolicyError([Fault(code, message, span, help)]) from None
+    refuse("too-large", f"this is larger than {MAX_BYTES >> 20} MiB", span, "use globs and `inherits`")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import heapq
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, NoReturn
 
 from hexgate.runtime import HexgateError
 from hexgate.runtime.text import visible
@@ -42,6 +41,11 @@ class Span(NamedTuple):
     def file(self) -> str:
         return self.source.name
 
+    @property
+    def place(self) -> tuple[str, int, int]:
+        """Sorts in file order."""
+        return self.file, self.line, self.column
+
     def __str__(self) -> str:
         return f"{self.file}:{self.line}:{self.column}" if self.line else self.file
 
@@ -68,6 +72,11 @@ class PolicyError(HexgateError):
 
     def __str__(self) -> str:
         return "\n\n".join(map(str, self.faults))
+
+
+def refuse(code: str, message: str, span: Span, help: str) -> NoReturn:
+    """For a fault that ends the reading."""
+    raise PolicyError([Fault(code, message, span, help)]) from None
 
 
 class Faults:
@@ -107,11 +116,13 @@ class Faults:
 
 
 def in_file_order(faults: Iterable[Fault]) -> list[Fault]:
-    return sorted(faults, key=lambda fault: (fault.span.file, fault.span.line, fault.span.column))
+    return sorted(faults, key=lambda fault: fault.span.place)
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """Help for a name that is not among `known`."""
+    import difflib
+
     names, name = list(islice(known, 1000)), name[:100].lower()
     # difflib is slow, so it sees only the names that share the most pairs of letters.
     pairs = {name[at : at + 2] for at in range(len(name) - 1)}

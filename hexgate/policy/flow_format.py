@@ -8,7 +8,7 @@ from typing import Any
 from hexgate.policy import shapes as s
 from hexgate.policy.document import Mapping, Scalar
 from hexgate.policy.faults import Faults, quoted
-from hexgate.policy.rule_format import ARGUMENT, check_tool_name
+from hexgate.policy.rule_format import APPROVAL_FIELDS, ARGUMENT, check_tool_name
 from hexgate.policy.tree import Flow, Sink
 from hexgate.runtime import Outcome
 from hexgate.runtime.decision import DEFAULT_APPROVAL_SECONDS
@@ -36,8 +36,7 @@ _SINK = s.Record(
             s.OneOf("outcome", Outcome.APPROVAL_REQUIRED, Outcome.DENY),
             "What happens to a call that fails. The default is approval_required.",
         ),
-        "approvers": (s.ListOf(s.Text("a role's name"), empty=False), "Roles that may answer a request."),
-        "expires_in": (s.Duration(), "How long a request, and then its grant, lasts. The default is 1h."),
+        **APPROVAL_FIELDS,
     },
 )
 FLOW = s.Record(
@@ -96,7 +95,7 @@ def _names(nodes: Sequence[Scalar], faults: Faults) -> tuple[str, ...]:
 def _sink(named: s.Named, fields: s.Fields, faults: Faults) -> Sink:
     check_tool_name(named.name, named.span, faults)
     otherwise = fields.get("otherwise", Outcome.APPROVAL_REQUIRED)
-    for key in ("approvers", "expires_in"):
+    for key in APPROVAL_FIELDS:
         if otherwise is Outcome.DENY and key in fields:
             help = "set `otherwise: approval_required`, or remove this"
             faults.error("no-effect", f"`{key}` does nothing when the call is denied", fields.key(key), help)

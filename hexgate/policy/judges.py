@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from decimal import Context, Decimal
+from functools import partial
 from typing import Any
 
 from hexgate.policy.compiler import Test, field_of
@@ -58,35 +59,35 @@ def rule_judge(rule: Rule, shared: Sequence[Constraint], role: str | None, tests
     return _checked(shared, role, tests, _tiered(rule.tiers, role, tests))
 
 
-def _failures(constraint: Constraint, role: str | None) -> tuple[Ruling, Ruling]:
+def _check(constraint: Constraint, role: str | None, tests: Tests) -> tuple[Test, Ruling, Ruling]:
+    """A constraint's test, and the rulings for when it is false and unknown."""
     needs = f"{describe(role)} needs {quoted(constraint.text)}"
     more = {"advice": _ADJUST} if any(path.startswith("args") for path in constraint.reads) else {}
-    return denial(needs, role, constraint.span, **more), denial(
-        f"{needs}, and {_UNUSABLE}", role, constraint.span, **more
-    )
+    refusal = partial(denial, role=role, span=constraint.span, **more)
+    return tests(constraint), refusal(needs), refusal(f"{needs}, and {_UNUSABLE}")
 
 
 def _checked(
     constraints: Sequence[Constraint], role: str | None, tests: Tests, then: Ruling | Judge
 ) -> Judge:
-    checks = tuple((tests(each), *_failures(each, role)) for each in constraints)
-    if isinstance(then, Ruling) and not checks:
-        return constant(then)
+    checks = tuple(_check(each, role, tests) for each in constraints)
+    granted = then if isinstance(then, Ruling) else None
+    if not checks:
+        return constant(then) if isinstance(then, Ruling) else then
 
     def judge(call: Call) -> Ruling:
         for test, untrue, unknown in checks:
             truth = test(call, role, None)
             if truth is not True:
                 return unknown if truth is None else untrue
-        return then if type(then) is Ruling else then(call)  # type: ignore[operator]
+        return granted or then(call)  # type: ignore[operator]
 
     return judge
 
 
 def _tiered(tiers: Sequence[Tier], role: str | None, tests: Tests) -> Judge:
     steps = [
-        (tier, [(tests(each), *_failures(each, role)) for each in tier.constraints], _grant(tier, role))
-        for tier in tiers
+        (tier, [_check(each, role, tests) for each in tier.constraints], _grant(tier, role)) for tier in tiers
     ]
     unmatched = denial(f"no tier of the rule fits for {describe(role)}", role, tiers[-1].span)
 

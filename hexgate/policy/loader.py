@@ -13,7 +13,7 @@ from typing import NoReturn
 from hexgate.policy import file_format
 from hexgate.policy.budget import check_expressions
 from hexgate.policy.document import MAX_BYTES, Mapping, Node, check_size, parse_document, read_source
-from hexgate.policy.faults import Fault, Faults, PolicyError, Source, Span, quoted
+from hexgate.policy.faults import Faults, Source, Span, quoted, refuse
 from hexgate.policy.flow_format import build_flow
 from hexgate.policy.inheritance import resolve
 from hexgate.policy.policy_set import PolicySet
@@ -66,7 +66,7 @@ def load_policy_set(path: str | os.PathLike[str]) -> PolicySet:
 
 
 def _refuse(path: Path, code: str, message: str, help: str) -> NoReturn:
-    raise PolicyError([Fault(code, message, Span(Source(str(path))), help)]) from None
+    refuse(code, message, Span(Source(str(path))), help)
 
 
 def parse_policy_set(text: str, name: str = "<policy>") -> PolicySet:
@@ -101,8 +101,8 @@ def _compile(
     return PolicySet(tree, sources, digest.hexdigest(), faults)
 
 
-def _fields(record: Record, document: object, faults: Faults) -> Fields:
-    fields: Fields = record.read(document, faults)  # type: ignore[arg-type]
+def _fields(record: Record, document: Node, faults: Faults) -> Fields:
+    fields: Fields = record.read(document, faults)
     if fields is INVALID:
         faults.raise_errors()
     return fields

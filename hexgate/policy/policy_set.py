@@ -17,7 +17,7 @@ from hexgate.policy.patterns import GlobIndex, PatternCompiler, compile_pattern,
 from hexgate.policy.tree import (
     AGENT_KEYS,
     DEFAULT_ROLE,
-    SKILL_KEYS,
+    KEY_PREFIXES,
     STRICTNESS,
     Constraint,
     Forbid,
@@ -139,7 +139,7 @@ class PolicySet:
     def forbids_for(self, tool: str) -> list[Forbid]:
         names = (tool, *_fitting(self._forbid_globs, tool))
         found = {forbid for name in names for forbid in self._forbids.get(name, ())}
-        return sorted(found, key=lambda forbid: (forbid.span.file, forbid.span.line, forbid.span.column))
+        return sorted(found, key=lambda forbid: forbid.span.place)
 
     def names(self, key: str) -> bool:
         """Whether any role has a rule of exactly this name."""
@@ -215,7 +215,7 @@ class PolicySet:
 
     def _asked(self, route: str | None) -> str | None:
         """A key whose block is off can only restrict: a transfer is free, and any other call needs its own rule."""
-        for prefix in (*AGENT_KEYS.values(), *SKILL_KEYS.values()):
+        for prefix in KEY_PREFIXES:
             if route and route.startswith(prefix) and prefix not in self.tree.gates:
                 return FREE if prefix == AGENT_KEYS["handoff"] else None
         return route

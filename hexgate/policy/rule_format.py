@@ -113,12 +113,15 @@ _TRUST = s.Record(
         ),
     },
 )
+APPROVAL_FIELDS: dict[str, tuple[s.Shape, str]] = {
+    "approvers": (s.ListOf(s.Text("a role's name"), empty=False), "Roles that may answer a request."),
+    "expires_in": (s.Duration(), "How long a request, and then its grant, lasts. The default is 1h."),
+}
 _TIER_FIELDS: dict[str, tuple[s.Shape, str]] = {
     "mode": (s.OneOf("mode", *Outcome), "What happens when the constraints hold. The default is deny."),
     "constraints": (s.ListOf(CONSTRAINT), "Expressions that must all be true."),
     "limits": (s.ListOf(s.Built(_LIMIT, _limit)), "Budgets that each call spends."),
-    "approvers": (s.ListOf(s.Text("a role's name"), empty=False), "Roles that may answer a request."),
-    "expires_in": (s.Duration(), "How long a request, and then its grant, lasts. The default is 1h."),
+    **APPROVAL_FIELDS,
     "trust": (s.Built(_TRUST, lambda fields, _: TrustBar(**fields)), "What the agent must be attested to."),
     "redact": (s.ListOf(ARGUMENT), "Arguments to mask in the record."),
 }
@@ -182,7 +185,7 @@ def _tier(name: str, span: Span, fields: s.Fields, faults: Faults, *, last: bool
 def _refuse_idle_keys(mode: Outcome, fields: s.Fields, faults: Faults, *, last: bool) -> None:
     idle = {}
     if mode is not Outcome.APPROVAL_REQUIRED:
-        idle = dict.fromkeys(("approvers", "expires_in"), "set `mode: approval_required`, or remove this")
+        idle = dict.fromkeys(APPROVAL_FIELDS, "set `mode: approval_required`, or remove this")
     if mode is Outcome.DENY:
         idle["limits"] = idle["file_scope"] = idle["trust"] = "set `mode: allow`, or remove this"
         if last:

@@ -2,13 +2,14 @@
 
 A shape reads a node, reporting what is wrong with it, and describes itself as JSON Schema. So the
 loader and the editor schema cannot drift apart. A shape that reports a fault returns `INVALID`.
+
+Shapes are plain classes, as making them dataclasses costs every import several milliseconds.
 """
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any, Final, NamedTuple, Protocol
 
 from hexgate.policy.document import Mapping, Node, Scalar, Sequence
@@ -43,7 +44,6 @@ def parse_duration(text: str) -> int | None:
     return seconds if seconds and seconds <= MAX_SECONDS else None
 
 
-@dataclass(frozen=True)
 class Value:
     """Any JSON value."""
 
@@ -61,12 +61,11 @@ class Value:
         return {}
 
 
-@dataclass(frozen=True)
 class Text:
     """Text that is not blank, read as its `Scalar` when `located`."""
 
-    what: str = "text"
-    located: bool = False
+    def __init__(self, what: str = "text", *, located: bool = False) -> None:
+        self.what, self.located = what, located
 
     def read(self, node: Node, faults: Faults) -> Any:
         if not isinstance(node, Scalar) or node.value is None or not node.text.strip():
@@ -79,7 +78,6 @@ class Text:
         return {"type": "string", "minLength": 1}
 
 
-@dataclass(frozen=True)
 class Boolean:
     def read(self, node: Node, faults: Faults) -> Any:
         value = node.as_boolean if isinstance(node, Scalar) else None
@@ -89,12 +87,11 @@ class Boolean:
         return {"type": "boolean"}
 
 
-@dataclass(frozen=True)
 class Number:
     """A number from zero up."""
 
-    whole: bool = False
-    maximum: int = 10**30
+    def __init__(self, *, whole: bool = False, maximum: int = 10**30) -> None:
+        self.whole, self.maximum = whole, maximum
 
     def read(self, node: Node, faults: Faults) -> Any:
         kinds = (int,) if self.whole else (int, float)
@@ -107,7 +104,6 @@ class Number:
         return {"type": "integer" if self.whole else "number", "minimum": 0, "maximum": self.maximum}
 
 
-@dataclass(frozen=True)
 class Duration:
     def read(self, node: Node, faults: Faults) -> Any:
         seconds = parse_duration(node.text) if isinstance(node, Scalar) else None
@@ -135,12 +131,11 @@ class OneOf:
         return {"enum": list(self.choices.values())}
 
 
-@dataclass(frozen=True)
 class ListOf:
     """Read as a tuple of the items that are valid."""
 
-    item: Shape
-    empty: bool = True
+    def __init__(self, item: Shape, *, empty: bool = True) -> None:
+        self.item, self.empty = item, empty
 
     def read(self, node: Node, faults: Faults) -> Any:
         if not isinstance(node, Sequence):
@@ -154,18 +149,17 @@ class ListOf:
         return {"type": "array", "items": self.item.schema()} | ({} if self.empty else {"minItems": 1})
 
 
-@dataclass(frozen=True)
 class OneOrMore:
     """An item or a list of them, read as a tuple."""
 
-    item: Shape
+    def __init__(self, item: Shape) -> None:
+        self.many = ListOf(item, empty=False)
 
     def read(self, node: Node, faults: Faults) -> Any:
-        items = node if isinstance(node, Sequence) else Sequence(node.span, [node])
-        return ListOf(self.item, empty=False).read(items, faults)
+        return self.many.read(node if isinstance(node, Sequence) else Sequence(node.span, [node]), faults)
 
     def schema(self) -> dict[str, Any]:
-        return {"anyOf": [self.item.schema(), ListOf(self.item, empty=False).schema()]}
+        return {"anyOf": [self.many.item.schema(), self.many.schema()]}
 
 
 class Named(NamedTuple):
@@ -174,11 +168,11 @@ class Named(NamedTuple):
     value: Any
 
 
-@dataclass(frozen=True)
 class MapOf:
     """Names that the author chooses, read as a tuple of `Named`."""
 
-    value: Shape
+    def __init__(self, value: Shape) -> None:
+        self.value = value
 
     def read(self, node: Node, faults: Faults) -> Any:
         if not isinstance(node, Mapping):
@@ -192,9 +186,9 @@ class MapOf:
         return {"type": "object", "additionalProperties": self.value.schema()}
 
 
-@dataclass(frozen=True)
 class Nullable:
-    shape: Shape
+    def __init__(self, shape: Shape) -> None:
+        self.shape = shape
 
     def read(self, node: Node, faults: Faults) -> Any:
         return None if isinstance(node, Scalar) and node.value is None else self.shape.read(node, faults)
@@ -216,13 +210,13 @@ class Fields(dict[str, Any]):
         return self.node.entries[name][0].span
 
 
-@dataclass(frozen=True)
 class Record:
     """Fixed keys, each with its shape and its description for editors. Read as `Fields`."""
 
-    what: str
-    fields: dict[str, tuple[Shape, str]]
-    required: tuple[str, ...] = field(default=())
+    def __init__(
+        self, what: str, fields: dict[str, tuple[Shape, str]], required: tuple[str, ...] = ()
+    ) -> None:
+        self.what, self.fields, self.required = what, fields, required
 
     def read(self, node: Node, faults: Faults) -> Any:
         if not isinstance(node, Mapping):
@@ -250,12 +244,11 @@ class Record:
         return schema | ({"required": list(self.required)} if self.required else {})
 
 
-@dataclass(frozen=True)
 class Built:
     """What `shape` reads, passed through `build`, which may report faults of its own."""
 
-    shape: Shape
-    build: Callable[[Any, Faults], Any]
+    def __init__(self, shape: Shape, build: Callable[[Any, Faults], Any]) -> None:
+        self.shape, self.build = shape, build
 
     def read(self, node: Node, faults: Faults) -> Any:
         value = self.shape.read(node, faults)

@@ -18,12 +18,12 @@ STRICTNESS = {Outcome.ALLOW: 0, Outcome.APPROVAL_REQUIRED: 1, Outcome.DENY: 2}
 ADMISSION = "agent.run"
 AGENT_KEYS = {"handoff": "agent.handoff:", "tool": "agent.tool:"}
 SKILL_KEYS = {"instructions": "skill:", "resource": "skill.resource:", "script": "skill.script:"}
-_PREFIXES = (*AGENT_KEYS.values(), *SKILL_KEYS.values())
+KEY_PREFIXES = (*AGENT_KEYS.values(), *SKILL_KEYS.values())
 
 
 def is_reserved(name: str) -> bool:
     """Whether `name` is a key that `admission`, `agents` or `skills` gives its rules."""
-    return name == ADMISSION or name.startswith(_PREFIXES)
+    return name == ADMISSION or name.startswith(KEY_PREFIXES)
 
 
 @dataclass(slots=True, eq=False)

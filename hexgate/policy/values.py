@@ -101,10 +101,5 @@ class Members:
         return member(value, self.groups[name]) if name in _NESTED else value in self.groups[name]
 
 
-def member_of(items: list[Any]) -> Callable[[Any], Truth]:
-    """`value in items`, for a list that the policy's author wrote."""
-    return Members(items).has
-
-
 def count(value: Any) -> Any:
     return len(value) if kind(value) in ("list", "mapping", "string") else MISSING

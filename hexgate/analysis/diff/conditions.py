@@ -239,7 +239,7 @@ def contained(world: World, value: Value, items: Value) -> Truth:
 
 
 def _listed(value: Value, items: Value) -> Truth:
-    """`values.member_of`."""
+    """`values.Members.has`."""
     assert isinstance(items, Known)
     members = values.Members(items.value)
     if isinstance(value, Known):

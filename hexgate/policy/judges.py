@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from decimal import Context, Decimal
-from functools import partial
 from typing import Any
 
 from hexgate.policy.compiler import Test, field_of
@@ -63,8 +62,10 @@ def _check(constraint: Constraint, role: str | None, tests: Tests) -> tuple[Test
     """A constraint's test, and the rulings for when it is false and unknown."""
     needs = f"{describe(role)} needs {quoted(constraint.text)}"
     more = {"advice": _ADJUST} if any(path.startswith("args") for path in constraint.reads) else {}
-    refusal = partial(denial, role=role, span=constraint.span, **more)
-    return tests(constraint), refusal(needs), refusal(f"{needs}, and {_UNUSABLE}")
+    untrue, unknown = (
+        denial(why, role, constraint.span, **more) for why in (needs, f"{needs}, and {_UNUSABLE}")
+    )
+    return tests(constraint), untrue, unknown
 
 
 def _checked(

@@ -56,6 +56,9 @@ class ServedPolicy:
         self._held: Publication | None = None
         self._failure: Exception | None = None
         self._least_version = 0
+        self._begin()
+
+    def _begin(self) -> None:
         self._load_kept()
         self._start()
         try:

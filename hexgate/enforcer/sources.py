@@ -7,6 +7,7 @@ import logging
 import os
 import threading
 from collections.abc import Callable
+from operator import attrgetter
 from pathlib import Path
 from typing import Protocol
 
@@ -20,6 +21,7 @@ logger = logging.getLogger("hexgate")
 PolicySetting = PolicySet | str | os.PathLike[str] | None
 # Raises `PolicyError` for a policy that loads, and does not fit the runner.
 Accept = Callable[[PolicySet], None]
+_STAMP = attrgetter("st_ino", "st_size", "st_mtime_ns", "st_ctime_ns")
 
 
 class PolicySource(Protocol):
@@ -109,7 +111,7 @@ class PolicyFile:
 def file_stamp(path: Path, folder: bool) -> object:
     """A value that changes whenever the policy at `path` does."""
     try:
-        found = map(os.stat, role_files(path) if folder else [path])
-        return [(each.st_ino, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in found]
+        # A file's name is its role, and renaming a link changes nothing in what it points to.
+        return [(file, _STAMP(os.stat(file))) for file in (role_files(path) if folder else [path])]
     except OSError:
         return None

@@ -12,9 +12,12 @@ def configured_policy() -> Path | None:
 
 
 def conventional_policy(agent: str | None) -> Path | None:
-    """`policies/<agent>.yaml`, else `policy.yaml`, in the working folder."""
+    """`policies/<agent>.yaml`, else `policy.yaml`, in the working folder.
+
+    A broken link counts as found, so that an agent never gets the shared policy in place of its own.
+    """
     own = [Path("policies", f"{agent}.yaml")] if agent else []
-    return next((path for path in (*own, Path("policy.yaml")) if path.exists()), None)
+    return next((path for path in (*own, Path("policy.yaml")) if path.exists() or path.is_symlink()), None)
 
 
 def no_policy(agent: str | None) -> PolicyError:

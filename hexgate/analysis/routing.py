@@ -9,7 +9,7 @@ from hexgate.policy import PolicySet
 from hexgate.policy.tree import ADMISSION, AGENT_KEYS, SKILL_KEYS, is_reserved
 from hexgate.runtime import FREE
 
-CONTROL_TOOLS = ("transfer_to_agent", "set_model_response", "finish_task", "task_completed")
+CONTROL_TOOLS = ("transfer_to_agent", "set_model_response", "finish_task", "task_completed", "preload_memory")
 AGENT_TOOL = AGENT_KEYS["tool"]
 # The tool through which ADK takes each gated step. An agent that is used as a tool goes by its own name.
 CARRIERS = {

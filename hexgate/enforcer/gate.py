@@ -275,7 +275,7 @@ class Gate:
             masker.arguments(call.args),
         )
         unruled = attempt.settled or (attempt.kind is not Kind.CALL and not plan.ruled)
-        if unruled and not objection and await self._store.submit(commit.ban, write=False) is None:
+        if unruled and not commit.objection and await self._store.submit(commit.ban, write=False) is None:
             return Ticket(Decision(_UNRULED, call), True, translation.passed, masker)
         decision = await self._store.submit(commit)
         if commit.asking:

@@ -61,7 +61,7 @@ class ListToolset(BaseToolset):
 
 
 @contextlib.asynccontextmanager
-async def mcp_toolset(folder, **tools):
+async def mcp_toolset(folder, *, use_mcp_resources=False, **tools):
     """A real MCP server with these tools, each given as the properties of its schema."""
     from google.adk.tools.mcp_tool import McpToolset, StdioConnectionParams
     from mcp import StdioServerParameters
@@ -80,7 +80,8 @@ async def mcp_toolset(folder, **tools):
     (folder / "calls.jsonl").touch()
     script = Path(__file__).with_name("mcp_server.py")
     process = StdioServerParameters(command=sys.executable, args=["-S", str(script), str(folder)])
-    toolset = McpToolset(connection_params=StdioConnectionParams(server_params=process, timeout=30))
+    connection = StdioConnectionParams(server_params=process, timeout=30)
+    toolset = McpToolset(connection_params=connection, use_mcp_resources=use_mcp_resources)
     try:
         yield SimpleNamespace(toolset=toolset, offer=offer, calls=calls)
     finally:

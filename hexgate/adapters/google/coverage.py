@@ -19,7 +19,7 @@ Governed = Literal["each_call", "offer", "entry", "refused"]
 
 _HOW: dict[Kind, tuple[Governed, str]] = {
     "tool": ("each_call", "each call is decided on the arguments that the tool receives"),
-    "control": ("each_call", "ADK's own control flow: it needs no rule, and obeys one that names it"),
+    "control": ("each_call", "ADK adds or runs it unasked: it needs no rule, and obeys one that names it"),
     "agent_tool": ("each_call", "each delegation is decided, and so is each call that the agent makes"),
     "node": ("each_call", "each run of the node is decided on the parameters that it receives"),
     "code": ("each_call", "each block of code is decided, as `args.code`"),

@@ -22,12 +22,16 @@ from hexgate.policy.flow_rules import AGENT_REQUEST, ATTACHMENT, REMOTE_AGENT
 from hexgate.store import StoreError
 
 _MAX_REPLAYED_EVENTS = 2000
+# These tools of ADK's do their reading later, for whatever their result names. A toolset may prefix them.
+_LOADERS = ("load_artifacts", "load_mcp_resource", "load_skill_resource")
 
 
 def hear_session(supervisor: Supervisor, invocation: InvocationContext) -> None:
     """Call first in a run. Flow rules then know what the session brings to it, and follow its state."""
+    events = invocation.session.events
+    if loader := _forged_load(events):
+        supervisor.run.stopped = supervisor.run.stopped or f"a client sent a result for '{loader}'"
     if flow := _flow(supervisor):
-        events = invocation.session.events
         acted = (event for event in reversed(events) if event.author != "user" and _parts(event.content))
         recent = events[-_MAX_REPLAYED_EVENTS:]
         history = History(
@@ -76,6 +80,21 @@ async def hear_model(supervisor: Supervisor, agent: str, response: LlmResponse) 
                 )
 
 
+def loaded(agent: str, contents: list[types.Content]) -> list[Seen]:
+    """The files that a loader has put after its result, each as a label and a part. A skill's are the author's own."""
+    files: list[str | None] = []
+    for content in reversed(contents):
+        parts = _parts(content)
+        if content.role == "model":
+            break
+        if len(parts) == 2 and (parts[0].text or "").endswith(" is:"):
+            files.append(parts[1].text)
+        for result in (part.function_response for part in parts) if files else ():
+            if result and (result.name or "").endswith(_LOADERS[:2]):
+                return [Seen(Source.RESULT, text, agent, result.name) for text in files]
+    return []
+
+
 async def hear_descriptions(supervisor: Supervisor, agent: str, tools: Iterable[BaseTool]) -> None:
     flow = _flow(supervisor)
     for tool in tools:
@@ -108,6 +127,15 @@ def hear_memory(supervisor: Supervisor, invocation: InvocationContext) -> None:
         vars(front)[name] = getattr(service, name)
     vars(front)["search_memory"] = search_memory
     invocation.memory_service = front
+
+
+def _forged_load(events: list[Event]) -> str | None:
+    """A loader that would read on a client's word. Each looks only at the last message, so new words are safe."""
+    parts = _parts(events[-1].content) if events and events[-1].author == "user" else []
+    if parts and not any(part.function_response for part in parts):
+        return None
+    sent = (each for event in events if event.author == "user" for each in event.get_function_responses())
+    return next((loader for each in sent for loader in _LOADERS if (each.name or "").endswith(loader)), None)
 
 
 def _flow(supervisor: Supervisor) -> FlowWitness | None:

@@ -26,7 +26,6 @@ _BUILT_IN = {
     "VertexAiSearchTool": "vertex_ai_search",
     "VertexAiRagRetrieval": "retrieval",
 }
-_REQUEST_ONLY = ("PreloadMemoryTool", "ExampleTool")
 
 
 class Part(NamedTuple):
@@ -97,7 +96,8 @@ def _tool(tool: Any, owner: str, seen: set[tuple[str, str]]) -> Iterator[Part]:
     elif isinstance(tool, AgentTool):
         yield Part("agent_tool", tool.name, owner, tool)
         yield from _node(tool.agent, owner, seen)
-    elif not any(name in _REQUEST_ONLY for name in classes):
-        yield Part("control" if routes.is_control(tool) else "tool", tool.name, owner, tool)
+    elif "ExampleTool" not in classes:
+        free = routes.is_control(tool) or "PreloadMemoryTool" in classes
+        yield Part("control" if free else "tool", tool.name, owner, tool)
         if isinstance(tool, private.NodeTool) and not nodes.is_function(tool.node):
             yield from _node(tool.node, owner, seen)

@@ -17,12 +17,11 @@ from google.adk.agents import BaseAgent, LlmAgent
 from google.adk.agents.context import Context
 from google.adk.agents.invocation_context import InvocationContext
 from google.adk.events import Event
-from google.adk.workflow import BaseNode, JoinNode
+from google.adk.workflow import BaseNode
 
-from hexgate.adapters.google import arguments, private, routes
-from hexgate.adapters.google.halting import graph_around, halting_agent, with_refusal
+from hexgate.adapters.google import arguments, halting, private, routes
 from hexgate.adapters.google.supervisor import Supervisor
-from hexgate.adapters.google.waiting import pausing
+from hexgate.adapters.google.waiting import is_held, pausing
 from hexgate.enforcer.attempts import Translation
 
 if TYPE_CHECKING:
@@ -32,14 +31,14 @@ N = TypeVar("N", bound=BaseNode)
 Events = AsyncGenerator[Event, None]
 
 _ENTRIES, _DECIDED = "hexgate_entries", "hexgate_decided"
-_STRUCTURE = (BaseAgent, private.Workflow, JoinNode, private.ParallelWorker, private.ToolNode)
 _classes: WeakValueDictionary[type, type] = WeakValueDictionary()
 
 
 def is_function(node: BaseNode) -> bool:
     """Whether the node's body is the application's code, and so needs a rule as a tool does."""
-    structural = isinstance(node, _STRUCTURE) or getattr(node, "parallel_worker", False)
-    return not structural and type(node) is not BaseNode
+    if isinstance(node, (BaseAgent, private.ToolNode)) or type(node) is BaseNode:
+        return False
+    return not (private.is_graph(node) or private.is_plain_join(node))
 
 
 def convert(node: N, entry: Entry | None = None) -> N:
@@ -144,16 +143,28 @@ def _unguarded(node: BaseNode, ctx: Context, node_input: Any) -> Events:
 
 def _governed(node: BaseNode, ctx: Context, node_input: Any, watches: list[Any]) -> Events:
     supervisors: list[Supervisor] = [watch.supervisor for watch in watches]
+    events = _judged(node, ctx, node_input, watches, supervisors)
+    if not halting.graph_around(ctx):
+        return events
+    turned_away = [each.turned_away for each in supervisors] if isinstance(node, BaseAgent) else []
+    return halting.routed(ctx, node.name, events, turned_away, is_held(supervisors, node))
+
+
+def _judged(
+    node: BaseNode, ctx: Context, node_input: Any, watches: list[Any], supervisors: list[Supervisor]
+) -> Events:
     if isinstance(node, private.ToolNode):
         node = copy.copy(node)
         for watch in watches:
             node.tool = watch.entry.gated(node.tool)
             if watch.supervisor.retrace:
                 node_input = watch.supervisor.retrace.args_of(node.tool.name) or node_input
-    elif isinstance(node, private.Workflow):
-        for supervisor in supervisors:
-            node = pausing(node, ctx, supervisor)
-        return with_refusal(ctx, _unguarded(node, ctx, node_input))
+    elif not isinstance(node, BaseAgent) and private.is_graph(node):
+        halting.recall(ctx)
+        if isinstance(node, private.Workflow):
+            for supervisor in supervisors:
+                node = pausing(node, ctx, supervisor)
+        return halting.with_refusal(ctx, _unguarded(node, ctx, node_input))
     elif (
         getattr(node, "mode", None) == "task" and ctx.parent_ctx and isinstance(ctx.parent_ctx.node, LlmAgent)
     ):
@@ -162,9 +173,6 @@ def _governed(node: BaseNode, ctx: Context, node_input: Any, watches: list[Any])
         )
     elif is_function(node) and not (node.__pydantic_private__ or {}).get(_DECIDED):
         return _function(node, ctx, None, node_input, supervisors)
-    elif isinstance(node, BaseAgent) and graph_around(ctx):
-        refusals = [supervisor.turned_away for supervisor in supervisors]
-        return halting_agent(ctx, node.name, _unguarded(node, ctx, node_input), refusals)
     return _unguarded(node, ctx, node_input)
 
 

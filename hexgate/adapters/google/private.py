@@ -98,6 +98,22 @@ def children(node: BaseNode) -> Iterator[BaseNode]:
     return node._iter_static_children()
 
 
+def is_graph(node: BaseNode | None) -> bool:
+    """Whether all that the node does is to run others: along edges, or once for each item."""
+    return isinstance(node, (Workflow, ParallelWorker)) or getattr(node, "parallel_worker", False)
+
+
+def is_plain_join(node: BaseNode) -> bool:
+    return isinstance(node, _Finished) or type(node)._run_impl is JoinNode._run_impl
+
+
+def count_output(graph: Any, original: Any, name: str, *, counts: bool) -> None:
+    """Say whether this copy of a graph may take its output from the node, if that is one of its last."""
+    if name in original._terminal_node_names:
+        others = graph._terminal_node_names - {name}
+        graph._terminal_node_names = others | {name} if counts else others
+
+
 def declaration(tool: BaseTool) -> types.FunctionDeclaration | None:
     return tool._get_declaration()
 

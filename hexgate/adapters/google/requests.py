@@ -1,4 +1,4 @@
-"""What a model is offered: tools that its provider runs, and code that ADK runs for it."""
+"""What a model is offered: tools that its provider runs, and the code and memory searches that ADK runs for it."""
 
 from __future__ import annotations
 
@@ -12,19 +12,19 @@ from google.adk.agents.invocation_context import InvocationContext
 from google.adk.code_executors import BaseCodeExecutor
 from google.adk.code_executors.code_execution_utils import CodeExecutionInput, CodeExecutionResult
 from google.adk.models import LlmRequest
-from google.adk.tools import AgentTool, BaseTool
+from google.adk.tools import AgentTool, BaseTool, ToolContext
 from google.genai import types
 
-from hexgate.adapters.google import routes
+from hexgate.adapters.google import private, routes
 from hexgate.adapters.google.arguments import as_sent
 from hexgate.adapters.google.supervisor import Supervisor
-from hexgate.enforcer.attempts import Kind
+from hexgate.enforcer.attempts import Kind, Translation
 from hexgate.enforcer.witness import Seen, Source
-from hexgate.runtime import UsageError
+from hexgate.runtime import FREE, UsageError
 
 logger = logging.getLogger("hexgate")
 
-CODE_EXECUTION = "code_execution"
+CODE_EXECUTION, PRELOAD_MEMORY = "code_execution", "preload_memory"
 _FUNCTIONS = "function_declarations"
 
 
@@ -92,6 +92,23 @@ def hide_impossible_tools(supervisor: Supervisor, request: LlmRequest) -> None:
         if any(value is not None for value in vars(tool).values()):
             shown.append(tool)
     request.config.tools = shown or None
+
+
+def gated_preload(tool: Any, supervisor: Supervisor) -> Any:
+    """`preload_memory` reads with no call. It needs no rule, and a policy that names it decides each read."""
+    if getattr(tool, "name", None) != PRELOAD_MEMORY or private.declaration(tool):
+        return tool
+
+    async def process_llm_request(*, tool_context: ToolContext, llm_request: LlmRequest) -> None:
+        agent = private.invocation_of(tool_context).agent
+        attempt = supervisor.attempt(PRELOAD_MEMORY, agent, {}, lambda args: Translation({}, {}, FREE))
+        attempt.kind = Kind.OFFER
+        if (await supervisor.gate.admit(supervisor.run, attempt)).runs:
+            await tool.process_llm_request(tool_context=tool_context, llm_request=llm_request)
+
+    front = copy.copy(tool)
+    vars(front)["process_llm_request"] = process_llm_request
+    return front
 
 
 def gated_executor(executor: BaseCodeExecutor, supervisor: Supervisor) -> BaseCodeExecutor:

@@ -13,7 +13,7 @@ from google.adk.tools.set_model_response_tool import SetModelResponseTool
 from hexgate.adapters.google import private
 from hexgate.enforcer.attempts import Translation
 from hexgate.policy import PolicySet
-from hexgate.policy.tree import AGENT_KEYS, SKILL_KEYS
+from hexgate.policy.tree import AGENT_KEYS, SKILL_KEYS, is_reserved
 from hexgate.runtime import FREE
 
 HANDOFF, AS_TOOL = "handoff", "tool"
@@ -47,7 +47,7 @@ def skill_way(tool: BaseTool) -> str | None:
 
 
 def is_ordinary(tool: BaseTool) -> bool:
-    return not (is_control(tool) or isinstance(tool, AgentTool) or skill_way(tool))
+    return not (is_control(tool) or isinstance(tool, AgentTool) or skill_way(tool) or is_reserved(tool.name))
 
 
 def reach_key(policy: PolicySet, root: str, target: str, way: str) -> str | None:
@@ -75,13 +75,21 @@ def _is_delegate(agent: object) -> bool:
     return getattr(agent, "mode", None) in ("task", "single_turn")
 
 
-def transfers_to_delegate(tool: BaseTool, agent: object, args: Mapping[str, Any]) -> bool:
-    """Whether the call would reach by a free transfer an agent that needs a rule as a tool. ADK 2.13 allows that."""
+def obstacle(tool: BaseTool, agent: object, args: Mapping[str, Any]) -> str | None:
+    """Why a call of a tool that is not ordinary cannot run, whatever the policy says."""
+    if is_reserved(tool.name):
+        # An MCP server names its own tools.
+        return "its name is one that a policy keeps for agents and skills"
     leads_to = destination(tool, args)
-    if leads_to is None or leads_to[1] != HANDOFF or not isinstance(agent, BaseAgent):
-        return False
-    target = agent.root_agent.find_agent(leads_to[0])
-    return target is not None and _is_delegate(target) and target.find_agent(agent.name) is None
+    return barred_transfer(agent, leads_to[0]) if leads_to and leads_to[1] == HANDOFF else None
+
+
+def barred_transfer(agent: object, name: str) -> str | None:
+    """ADK 2.13 lets a transfer, which may be free, reach an agent that needs a rule as a tool."""
+    if not isinstance(agent, BaseAgent) or (target := agent.root_agent.find_agent(name)) is None:
+        return None
+    barred = _is_delegate(target) and target.find_agent(agent.name) is None
+    return "that agent is called as a tool, and takes no transfer" if barred else None
 
 
 def reach_arguments(agent: str, target: str, way: str) -> dict[str, Any]:
@@ -110,7 +118,7 @@ def routed(translation: Translation, tool: BaseTool, policy: PolicySet, root: st
         return Translation(
             judged | _skill_arguments(tool, name, way, judged), translation.passed, SKILL_KEYS[way] + name
         )
-    return translation if way else translation._replace(route=FREE)
+    return translation._replace(route=FREE) if is_control(tool) else translation
 
 
 def reaching(

@@ -156,8 +156,9 @@ class Supervisor:
         source = getattr(agent, "name", self.run.agent)
         key = routes.reach_key(self.run.policy, self.run.agent, target, HANDOFF)
         arguments = routes.reach_arguments(source, target, HANDOFF)
+        route, obstacle = None if key else FREE, routes.barred_transfer(agent, target)
         refusal = await self._pass(
-            key or AGENT_KEYS[HANDOFF] + target, arguments, None if key else FREE, agent, target
+            key or AGENT_KEYS[HANDOFF] + target, arguments, route, agent, target, obstacle=obstacle
         )
         if refusal is None:
             self._arrivals[target] = (source, HANDOFF, True)
@@ -203,11 +204,12 @@ class Supervisor:
         agent: object,
         *target: str,
         settled: bool = False,
+        obstacle: str | None = None,
     ) -> str | None:
         attempt = self.attempt(key, agent, args, partial(_keyed, route))
         attempt.kind = Kind.ENTRY
         attempt.within += target
-        attempt.resumable, attempt.settled = False, settled
+        attempt.resumable, attempt.settled, attempt.obstacle = False, settled, obstacle
         ticket = await self.gate.admit(self.run, attempt)
         if ticket.runs:
             return None

@@ -82,8 +82,8 @@ class Front:
 
         name = getattr(agent, "name", supervisor.run.agent)
         attempt = supervisor.attempt(self.tool.name, agent, args, translate)
-        if not self.ordinary and routes.transfers_to_delegate(self.tool, agent, args):
-            attempt.obstacle = "that agent is called as a tool, and takes no transfer"
+        if not self.ordinary:
+            attempt.obstacle = routes.obstacle(self.tool, agent, args) or attempt.obstacle
         return attempt
 
     async def process_llm_request(self, *, tool_context: ToolContext, llm_request: LlmRequest) -> None:

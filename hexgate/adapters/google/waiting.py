@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from google.adk.agents import BaseAgent, LoopAgent, SequentialAgent
@@ -11,7 +11,7 @@ from google.adk.agents.context import Context
 from google.adk.workflow import START, BaseNode, JoinNode
 
 from hexgate.adapters.google import private
-from hexgate.adapters.google.halting import was_refused
+from hexgate.adapters.google.halting import HALTED, output_of
 from hexgate.adapters.google.resuming import holds
 from hexgate.adapters.google.supervisor import Supervisor
 from hexgate.enforcer.attempts import Step, place
@@ -33,22 +33,29 @@ def waiting_message(supervisor: Supervisor, agent: BaseAgent) -> str | None:
     return None
 
 
+def is_held(supervisors: Sequence[Supervisor], node: BaseNode) -> Callable[[], bool]:
+    """Call as the node starts. The result says whether a call in it is waiting for approval."""
+    places = [(each.run, each.trail()) for each in supervisors]
+    return lambda: any(_request_in(run, trail, [node]) for run, trail in places)
+
+
 def pausing(workflow: private.Workflow, context: Context, supervisor: Supervisor) -> private.Workflow:
     """A copy that goes no further than a node that is refused or held and, on a resume, starts at that node."""
     if workflow.graph is None:
         return workflow
-    run, retrace, trail = supervisor.run, supervisor.retrace, supervisor.trail()
-    graph, nodes = copy.copy(workflow.graph), {node.name: node for node in workflow.graph.nodes}
+    run, retrace, original = supervisor.run, supervisor.retrace, workflow.graph
+    graph, nodes = copy.copy(original), {node.name: node for node in original.nodes}
     if retrace and (first := retrace.node_in(workflow)):
         graph.edges = _edges_from(first, graph.edges, _earlier_outputs(context, run))
         graph.nodes = list((nodes | {edge.to_node.name: edge.to_node for edge in graph.edges}).values())
 
-    def unless_held(node_name: str, routes_to_match: Any) -> list[str]:
-        if was_refused(context, node_name) or _request_in(run, trail, [nodes[node_name]]):
-            return []
-        return type(graph).get_next_pending_nodes(graph, node_name, routes_to_match)
+    def unless_halted(node_name: str, routes_to_match: Any) -> list[str]:
+        halted = routes_to_match == HALTED
+        # A refusal fits no output schema, and would clash with another branch's output.
+        private.count_output(graph, original, node_name, counts=not halted)
+        return [] if halted else type(graph).get_next_pending_nodes(graph, node_name, routes_to_match)
 
-    vars(graph)["get_next_pending_nodes"] = unless_held
+    vars(graph)["get_next_pending_nodes"] = unless_halted
     workflow = copy.copy(workflow)
     vars(workflow)["graph"] = graph
     return workflow
@@ -75,19 +82,17 @@ def _edges_from(
 
 
 def _earlier_outputs(context: Context, run: Run) -> dict[str, Any]:
-    """The last output of each node of this graph, in the invocations that the run has had."""
+    """The last output of each node of this graph, in the run's invocations, unless it was refused or held."""
     invocations, outputs = {part.invocation for part in run.other_parts}, {}
     graph = context.node_path.rpartition("/")[2].partition("@")[0]
     for event in context.session.events:
-        info = event.node_info
-        if event.invocation_id in invocations and (event.output is not None or info.message_as_output):
-            parts = event.content.parts or () if event.content else ()
-            said = "".join(part.text or "" for part in parts if not part.thought)
+        info, output, halted = event.node_info, output_of(event), event.actions.route == HALTED
+        if event.invocation_id in invocations and (output is not None or halted):
             for path in (info.path, *(info.output_for or ())):
                 names = [segment.partition("@")[0] for segment in path.split("/")]
                 if names[-2:-1] == [graph]:
-                    outputs[names[-1]] = said if event.output is None else event.output
-    return outputs
+                    outputs[names[-1]] = None if halted else output
+    return {name: output for name, output in outputs.items() if output is not None}
 
 
 def _request_in(run: Run, trail: Sequence[Step], nodes: Sequence[BaseNode]) -> str | None:

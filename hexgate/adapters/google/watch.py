@@ -99,6 +99,8 @@ class Watch(BasePlugin):
         supervisor, invocation = self.supervisor, private.invocation_of(callback_context)
         arm_context(callback_context)
         self.gate_tools(llm_request)
+        for seen in hearing.loaded(callback_context.agent_name, llm_request.contents):
+            await supervisor.observe(seen)
         if message := await self._next_turn(invocation, llm_request.tools_dict.values()):
             callback_context.actions.escalate = True
             return LlmResponse(content=said(message), error_code=STOPPED, error_message=message)
@@ -172,10 +174,12 @@ class Watch(BasePlugin):
         fields["canonical_tools"] = partial(self._gated_tools, agent)
         if agent.code_executor and not isinstance(agent.code_executor, BuiltInCodeExecutor):
             fields["code_executor"] = requests.gated_executor(agent.code_executor, self.supervisor)
+        if invocation.memory_service is not None:
+            fields["tools"] = [requests.gated_preload(tool, self.supervisor) for tool in agent.tools]
         live = invocation.live_request_queue is not None and agent.mode != "single_turn"
         cfc = invocation.run_config is not None and invocation.run_config.support_cfc
         if live or cfc or (_may_replay(invocation) and not _has_lone_search(agent)):
-            fields["tools"] = [*agent.tools, _RequestHook(self, live=live or cfc)]
+            fields["tools"] = [*armed.tools, _RequestHook(self, live=live or cfc)]
         if live and not cfc:
             self._live_agents.add(agent.name)
         return armed

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from hexgate.analysis.approvers import clashing_approvers
 from hexgate.analysis.findings import Finding, in_order
 from hexgate.analysis.fit import misfits
 from hexgate.analysis.logic import dead_rules, wide_default
@@ -18,7 +19,12 @@ _LIMITS = {
 
 def check(policy: PolicySet, surface: Surface | None = None) -> list[Finding]:
     """The findings in file order, with those that only the agent's real tools can show if it is given."""
-    own = [*map(Finding, policy.warnings), *dead_rules(policy), *wide_default(policy)]
+    own = [
+        *map(Finding, policy.warnings),
+        *dead_rules(policy),
+        *wide_default(policy),
+        *clashing_approvers(policy),
+    ]
     return in_order([*own, *(misfits(policy, surface) if surface else ())])
 
 

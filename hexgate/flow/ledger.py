@@ -32,6 +32,8 @@ class Kind(StrEnum):
     """Passed on by a model that had read something untrusted or private."""
     RUN = "run"
     STATE = "state"
+    CLEAN = "clean"
+    """An `app:` value from a session that had read nothing untrusted or private."""
 
 
 Mark = tuple[Kind, Term]
@@ -89,7 +91,7 @@ class Ledger:
         self._scope = digest(owner)
         private = sorted({tool for sink in flow.sinks for tool in sink.keep_out})
         labels = digest((sorted(flow.untrusted), sorted(flow.trusted), private))
-        lasting = (Kind.USER, Kind.UNTRUSTED, Kind.WRITTEN, Kind.STATE)
+        lasting = (Kind.USER, Kind.UNTRUSTED, Kind.WRITTEN, Kind.STATE, Kind.CLEAN)
         self._prefixes = {
             kind: f"flow {self._scope} {kind} {'' if kind in lasting else labels} " for kind in Kind
         }

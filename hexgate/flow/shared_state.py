@@ -1,7 +1,8 @@
 """Session state, which carries text between agents and, under `user:` and `app:`, between sessions.
 
 A shared value that an exposed session wrote is marked, and exposes each session that later holds it. These
-marks are never pruned, as the state that they describe is not.
+marks are never pruned, as the state that they describe is not. Any client can write `app:` state, which all
+users hold, so there a value that no tracked run wrote is untrusted too.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ import orjson
 
 from hexgate.flow.ledger import ANY_TOOL, EARLIER, Head, Kind, Ledger, Origin
 from hexgate.flow.terms import is_trifle
+from hexgate.policy.flow_rules import APP_STATE, Label, label_of
 from hexgate.store import Transaction
 
 _SHARED = ("app:", "user:")
@@ -56,13 +58,18 @@ def share(own: Ledger, tx: Transaction, head: Head, change: Change) -> bool:
     shared = Ledger(
         own.key, own.flow, (app, user if change.key.startswith("user:") else None, None, change.key)
     )
-    mark, signer = (Kind.STATE, (change.digest,)), own.key.public.fingerprint
+    mark, clean = (Kind.STATE, (change.digest,)), (Kind.CLEAN, (change.digest,))
+    signer, public = own.key.public.fingerprint, change.key.startswith("app:")
     shared.lock(tx)
     signers = set(shared.body(tx) or ())
-    carried = shared.find(tx, [mark]).get(mark)
-    if carried is None and change.inherited and signers - {signer}:
-        # Marks that were made under another signing key cannot be read.
-        carried = [EARLIER, ANY_TOOL]
+    found = shared.find(tx, [mark, clean])
+    carried = found.get(mark)
+    if carried is None and change.inherited:
+        if signers - {signer}:
+            # Marks that were made under another signing key cannot be read.
+            carried = [EARLIER, ANY_TOOL]
+        elif public and not found and label_of(own.flow, APP_STATE) is Label.UNTRUSTED:
+            carried = [APP_STATE]
     if carried is not None:
         source, *private = carried
         if source and source not in head.untrusted:
@@ -73,6 +80,8 @@ def share(own: Ledger, tx: Transaction, head: Head, change: Change) -> bool:
     elif head.exposed and not change.inherited:
         shared.add(tx, [mark], [next(reversed(head.untrusted), ""), *head.private])
         shared.put_body(tx, dict.fromkeys(signers | {signer}, True), lasting=True)
+    elif public and not change.inherited:
+        shared.add(tx, [clean])
     return carried is not None
 
 

@@ -1,46 +1,47 @@
 """Stops ADK's commands from loading the original of an app that was protected.
 
 They ask a package for `app` and then for `root_agent`, before they look in its `agent` module. So the common
-`from .agent import root_agent` would have them run the original, with no policy and no sign of that.
+`from .agent import root_agent`, or a result of `protect` that is not exported, would have them run the original,
+with no policy and no sign of that.
 """
 
+import importlib
 import inspect
+import sys
+from types import ModuleType
 from typing import Any
 
+from google.adk.apps import App
+
 from hexgate.runtime import UsageError
+
+_ORIGINALS = "__hexgate_originals__"
 
 
 def refuse_original(root: object) -> None:
     """Call while the agent's module is imported. It and its packages then fail to load, if ADK would get `root`."""
-    importing, frame = [], inspect.currentframe()
-    while frame := frame and frame.f_back:
-        if frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__", "__main__") != "__main__":
-            importing.append(frame.f_globals)
-    for module in importing:
-        _watch(module, root)
-
-
-def _watch(module: dict[str, Any], root: object) -> None:
-    earlier, place = module.get("__getattr__"), module["__name__"]
-
-    def missing(name: str) -> Any:
-        try:
-            if earlier:
-                return earlier(name)
-            raise AttributeError(f"module {place!r} has no attribute {name!r}")
-        except AttributeError:
-            if name == "app" and module.get("root_agent") is root and _adk_is_asking():
-                raise UsageError(
-                    f"`{place}` exports `root_agent` and no `app`, so ADK would run it with no policy; "
-                    "export what protect() returned there, as `app`"
-                ) from None
-            raise
-
-    module["__getattr__"] = missing
-
-
-def _adk_is_asking() -> bool:
     frame = inspect.currentframe()
-    while frame and (frame.f_globals is globals() or frame.f_code.co_name == "__getattr__"):
-        frame = frame.f_back
-    return frame is not None and frame.f_globals.get("__name__", "").startswith("google.adk.")
+    while frame := frame and frame.f_back:
+        name = frame.f_globals.get("__name__", "__main__")
+        module = sys.modules.get(name) if frame.f_code.co_name == "<module>" and name != "__main__" else None
+        if module is not None and type(module) in (ModuleType, _Watched):
+            module.__class__ = _Watched
+            vars(module).setdefault(_ORIGINALS, []).append(root)
+
+
+class _Watched(ModuleType):
+    def __getattribute__(self, name: str) -> Any:
+        if name == "app" and sys._getframe(1).f_globals.get("__name__", "").startswith("google.adk."):
+            exported = vars(self)
+            app = exported.get("app")
+            root = app.root_agent if isinstance(app, App) else exported.get("root_agent")
+            if any(root is each for each in exported[_ORIGINALS]):
+                raise UsageError(
+                    f"`{self.__name__}` exports the original agent, so ADK would run it with no policy; "
+                    "export what protect() returned there, as `app`"
+                )
+        return super().__getattribute__(name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # cloudpickle, which deploys agents, knows only the plain type of module.
+        return importlib.import_module, (self.__name__,)

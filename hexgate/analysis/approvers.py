@@ -1,0 +1,44 @@
+"""Two rules that hold one call for approvers who have no role in common. That call is denied."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from itertools import combinations, product
+
+from hexgate.analysis.findings import Finding, warning
+from hexgate.analysis.routing import CARRIERS, gate_of
+from hexgate.policy import PolicySet
+from hexgate.policy.faults import quoted
+from hexgate.policy.flow_rules import sinks_for
+from hexgate.policy.tree import ADMISSION, Role, Sink, Tier, is_reserved
+
+_HELP = "only a role on both lists may answer; add one, or take `approvers` off one rule"
+
+
+def clashing_approvers(policy: PolicySet) -> Iterator[Finding]:
+    flow = policy.tree.flow
+    for role in policy.tree.roles.values():
+        for tool, route in _calls(role, flow.sinks if flow else ()):
+            holders = [_listing(rule.tiers) for rule in policy.governing(role, tool, route)]
+            holders += [_listing([sink]) for sink in (sinks_for(flow, (tool, route or tool)) if flow else ())]
+            for first, second in (pair for two in combinations(holders, 2) for pair in product(*two)):
+                if set(first.approvers).isdisjoint(second.approvers):
+                    message = (
+                        f"this rule and the one at {first.span} share no approver, "
+                        f"so a call of {quoted(route or tool)} that both hold is denied"
+                    )
+                    yield warning("no-approver", message, second.span, _HELP)
+
+
+def _calls(role: Role, sinks: Iterable[Sink]) -> Iterator[tuple[str, str | None]]:
+    """The tool and route of each call that two rules could hold. A glob stands for the names that fit it."""
+    rules = (name for name, rule in role.rules.items() if _listing(rule.tiers))
+    for name in dict.fromkeys((*rules, *(sink.tool for sink in sinks))):
+        if is_reserved(name) and name != ADMISSION:
+            yield CARRIERS.get(gate_of(name), name.partition(":")[2]), name
+        else:
+            yield name, None
+
+
+def _listing(holders: Iterable[Tier | Sink]) -> list[Tier | Sink]:
+    return [each for each in holders if each.approvers]

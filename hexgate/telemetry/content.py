@@ -4,13 +4,19 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Collection, Mapping
+import threading
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import lru_cache
+from itertools import repeat
 from typing import Any
 
 from hexgate.policy import PolicySet
 
-Mask = Callable[[Any, Collection[str]], Any]
+Mask = Callable[[Any, Collection[str], Collection[str]], Any]
+
+MAX_SECRETS = 32
+_MAX_TRACES = 100_000
+_MASK = "[masked]"
 
 # The agent framework's spans keep only these, so an attribute that a later release adds cannot leak.
 _HARMLESS = re.compile(
@@ -52,42 +58,78 @@ def note_redactions(policy: PolicySet) -> None:
 
 
 class Content:
-    """Leaves payloads out or, with `keep_masked`, masks them. `mask` takes a JSON value and names to redact."""
+    """Leaves payloads out or, with `keep_masked`, masks them.
+
+    `mask` takes a JSON value, names to redact and secrets to find in any text. A secret that one part of a
+    trace gives away by its name is masked in the rest, since a result or an error may repeat it bare.
+    """
 
     def __init__(self, mask: Mask, *, keep_masked: bool) -> None:
         self._mask = mask
         self.keep_masked = keep_masked
-        self._short = lru_cache(maxsize=2048)(lambda text: mask(text, ()))
+        self._short = lru_cache(maxsize=2048)(lambda text: mask(text, (), ()))
+        self._secrets: dict[int, frozenset[str]] = {}
+        self._lock = threading.Lock()
 
-    def attributes(self, attributes: Mapping[str, Any] | None, *, framework: bool) -> dict[str, Any]:
+    def remember(self, trace: int, value: Any) -> None:
+        if not self.keep_masked:
+            return
+        value = _unfolded(value)
+        if found := frozenset(_removed(value, self._mask(value, _redacted, ()))):
+            with self._lock:
+                if len(self._secrets) >= _MAX_TRACES:
+                    del self._secrets[next(iter(self._secrets))]
+                self._secrets[trace] = found.union(self._secrets.get(trace, ()))
+
+    def forget(self, trace: int) -> None:
+        with self._lock:
+            self._secrets.pop(trace, None)
+
+    def attributes(
+        self, attributes: Mapping[str, Any] | None, trace: int, *, framework: bool
+    ) -> dict[str, Any]:
         kept: dict[str, Any] = {}
+        if self.keep_masked and attributes:
+            self.remember(trace, [value for key, value in attributes.items() if _is_payload(key, framework)])
         for key, value in (attributes or {}).items():
             if isinstance(value, int | float) and not _is_payload(key, False):
                 kept[key] = value
             elif not _is_payload(key, framework):
-                kept[key] = self.name(value) if isinstance(value, str) else self._mask_parts(value)
-            elif self.keep_masked:
-                kept[key] = self.payload(value)
+                kept[key] = self.name(value) if isinstance(value, str) else self._masked(value, ())
+            elif (payload := self.payload(value, trace)) is not None:
+                kept[key] = payload
             elif _EMPTIED.fullmatch(key):
                 kept[key] = "{}"
         return kept
 
     def name(self, text: str) -> str:
         """Text that is meant to be harmless, but which a model or a user may have chosen."""
-        masked: str = self._short(text) if len(text) < 256 else self._mask(text, ())
+        masked: str = self._short(text) if len(text) < 256 else self._mask(text, (), ())
         return masked
 
-    def payload(self, value: Any) -> Any:
-        if not self.keep_masked:
+    def payload(self, value: Any, trace: int) -> Any:
+        """None if it must be left out."""
+        secrets = self._secrets.get(trace, ())
+        if not self.keep_masked or len(secrets) > MAX_SECRETS:
             return None
         if not isinstance(value, str):
-            return self._mask_parts(value)
-        masked = self._mask(_unfolded(value), _redacted)
+            return self._masked(value, secrets)
+        masked = self._mask(_unfolded(value), _redacted, secrets)
         return masked if isinstance(masked, str) else json.dumps(masked, ensure_ascii=False)
 
-    def _mask_parts(self, value: Any) -> Any:
-        masked = self._mask(value, _redacted)
+    def _masked(self, value: Any, secrets: Collection[str]) -> Any:
+        masked = self._mask(value, _redacted, secrets)
         return tuple(masked) if isinstance(masked, list) else masked
+
+
+def _removed(value: Any, masked: Any) -> Iterator[str]:
+    """The texts and numbers of `value` that masking replaced whole."""
+    if isinstance(value, dict | list | tuple):
+        items, kept = (list(each.values()) if isinstance(each, dict) else each for each in (value, masked))
+        for item, left in zip(items, repeat(_MASK) if masked == _MASK else kept, strict=False):
+            yield from _removed(item, left)
+    elif masked == _MASK != value and type(value) in (str, int):
+        yield str(value)
 
 
 @lru_cache(maxsize=4096)

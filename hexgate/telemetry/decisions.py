@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import logging
 import time
+from collections.abc import Callable
+from typing import Any
 
 from opentelemetry import metrics, trace
 
@@ -53,12 +55,13 @@ class _Meters:
 
 _tracer: trace.Tracer | None = None
 _meters: _Meters | None = None
+_remember: Callable[[int, Any], None] | None = None
 
 
-def report_to(tracer: trace.Tracer | None, *, meters: bool) -> None:
-    """Until this is called, a decision is reported nowhere and costs nothing."""
-    global _tracer, _meters
-    _tracer = tracer
+def report_to(tracer: trace.Tracer | None, *, meters: bool, remember: Callable[[int, Any], None]) -> None:
+    """Until this is called, a decision is reported nowhere and costs nothing. `remember` gets its arguments."""
+    global _tracer, _meters, _remember
+    _tracer, _remember = tracer, remember
     if meters and _meters is None:
         _meters = _Meters()
 
@@ -76,6 +79,8 @@ def report_decision(
         if _meters:
             _meters.add(tool, decision.outcome, shadow, seconds)
         if _tracer:
+            if _remember:
+                _remember(trace.get_current_span().get_span_context().trace_id, decision.args)
             details = {
                 "openinference.span.kind": "GUARDRAIL",
                 "hexgate.outcome": decision.outcome.value,

@@ -65,26 +65,28 @@ class SpanScrubber(SpanProcessor):
 
     def _on_ending(self, span: Span) -> None:
         self._scrub(span, self._runs.pop(span.context.span_id, None), ended=True)
+        if span.parent is None or span.parent.is_remote:
+            self._content.forget(span.context.trace_id)
 
     def _scrub(self, span: Span, run: RunLabels | None, *, ended: bool) -> None:
         framework = _scope(span) in self._framework
         if not framework and not run:
             return
-        content = self._content
+        content, trace_id = self._content, span.context.trace_id
         try:
-            attributes = content.attributes(span._attributes, framework=framework)
+            attributes = content.attributes(span._attributes, trace_id, framework=framework)
             if run and ended:
                 attributes |= _labelled(attributes, run)
             events = [
                 Event(
                     content.name(each.name),
-                    content.attributes(each.attributes, framework=framework),
+                    content.attributes(each.attributes, trace_id, framework=framework),
                     each.timestamp,
                 )
                 for each in span._events
             ]
             name, description = content.name(span.name), span.status.description
-            description = description and content.payload(description)
+            description = description and content.payload(description, trace_id)
         except Exception as error:
             logger.error("A span was emptied, as it could not be scrubbed: %s", type(error).__name__)
             attributes, events, name, description = {}, [], "(emptied)", None
@@ -112,14 +114,15 @@ class LogScrubber(LogRecordProcessor):
     def on_emit(self, log_record: Any) -> None:
         record = log_record.log_record
         if _scope(log_record) in self._framework or (record.event_name or "").startswith("gen_ai."):
-            body, attributes = record.body, record.attributes
+            body, attributes, trace_id = record.body, record.attributes, record.trace_id
             # ADK keeps the whole request in the context, and `adk web` reads it back from there.
             record.body, record.attributes, record.context = None, BoundedAttributes(), Context()
             try:
                 record.attributes = BoundedAttributes(
-                    None, self._content.attributes(attributes, framework=True)
+                    None, self._content.attributes(attributes, trace_id, framework=True)
                 )
-                record.body = self._content.payload(body)
+                self._content.remember(trace_id, body)
+                record.body = self._content.payload(body, trace_id)
             except Exception as error:
                 logger.error(
                     "A log record was emptied, as it could not be scrubbed: %s", type(error).__name__

@@ -31,7 +31,7 @@ def login(note: str, password: str, iban: str = "") -> dict:
     ran.append("login")
     with trace.get_tracer("application").start_as_current_span("own work") as span:
         span.set_attributes({"rows": 3, "table": "users", "input.value": json.dumps({"password": password})})
-    return {"note": note, "token": password}
+    return {"note": note, "token": password, "greeting": f"Welcome, {password} of {iban}"}
 
 
 def wipe(password: str) -> str:
@@ -45,7 +45,8 @@ def pay(password: str) -> str:
 
 
 def fail(password: str) -> str:
-    raise RuntimeError(f"{PLAIN} password={password}")
+    with trace.get_tracer("application").start_as_current_span("own attempt"):
+        raise RuntimeError(f"{PLAIN} password={password}, as {password} is wrong")
 
 
 async def hang() -> str:
@@ -134,7 +135,7 @@ def set_up():
     provider, reader, logs = TracerProvider(), InMemoryMetricReader(), logs_export.InMemoryLogRecordExporter()
     provider.add_span_processor(Recorder())
     if "private" not in WAYS:
-        trace.set_tracer_provider(provider)
+        trace.set_tracer_provider(Foreign(provider) if "foreign" in WAYS else provider)
         metrics.set_meter_provider(MeterProvider([reader]))
         _logs.set_logger_provider(logger_provider := logs_sdk.LoggerProvider())
         logger_provider.add_log_record_processor(logs_export.SimpleLogRecordProcessor(logs))
@@ -148,6 +149,22 @@ def set_up():
         "logs": [json.loads(each.to_json()) for each in logs.get_finished_logs()],
         "metrics": json.loads(reader.get_metrics_data().to_json()) if "private" not in WAYS else None,
     }
+
+
+class Foreign(trace.TracerProvider, trace.Tracer):
+    """A vendor's provider, whose processors cannot be reached."""
+
+    def __init__(self, provider):
+        self._tracer = provider.get_tracer("vendor")
+
+    def get_tracer(self, *arguments, **options):
+        return self
+
+    def start_span(self, *arguments, **options):
+        return self._tracer.start_span(*arguments, **options)
+
+    def start_as_current_span(self, *arguments, **options):
+        return self._tracer.start_as_current_span(*arguments, **options)
 
 
 class Complaints(logging.Handler):

@@ -1,5 +1,7 @@
 """With providers that are not the global ones, so these need no process of their own."""
 
+import json
+
 import pytest
 from opentelemetry import context
 from opentelemetry.sdk._logs import LoggerProvider
@@ -8,9 +10,9 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from hexgate.audit.masking import Masker
+from hexgate.adapters.google.tracing import _mask
 from hexgate.telemetry import decisions
-from hexgate.telemetry.content import Content
+from hexgate.telemetry.content import MAX_SECRETS, Content
 from hexgate.telemetry.scrubbing import LogScrubber, RunLabels, SpanScrubber
 from hexgate.testing import call
 from tests.support.agents import caller, runner_for, scripted, turn
@@ -18,7 +20,7 @@ from tests.support.agents import caller, runner_for, scripted, turn
 KEY = "sk-a1B2c3D4e5F6g7H8i9J0"
 
 
-def traced(mask=lambda value, names: Masker(names).value(value), keep_masked=False):
+def traced(mask=_mask, keep_masked=False):
     provider, exporter = TracerProvider(), InMemorySpanExporter()
     provider.add_span_processor(SimpleSpanProcessor(exporter))
     scrubber = SpanScrubber(Content(mask, keep_masked=keep_masked), {"adk"})
@@ -40,7 +42,9 @@ def test_an_attribute_that_the_framework_adds_later_is_left_out_and_names_are_ma
 def test_a_log_record_loses_the_context_that_adk_web_restores_payloads_from(keep_masked):
     provider, exporter = LoggerProvider(), InMemoryLogRecordExporter()
     provider.add_log_record_processor(SimpleLogRecordProcessor(exporter))
-    LogScrubber(Content(lambda value, names: value, keep_masked=keep_masked), {"adk"}).guard(provider)
+    LogScrubber(Content(lambda value, names, secrets: value, keep_masked=keep_masked), {"adk"}).guard(
+        provider
+    )
 
     provider.get_logger("adk").emit(event_name="details", context=context.set_value("request", KEY))
 
@@ -60,7 +64,7 @@ def test_a_runs_labels_join_the_applications_own():
 
 
 def test_a_span_that_cannot_be_scrubbed_is_emptied():
-    tracer, _, spans = traced(lambda value, names: 1 / 0)
+    tracer, _, spans = traced(lambda value, names, secrets: 1 / 0)
 
     tracer("adk").start_span(KEY, attributes={"tool.name": KEY}).end()
 
@@ -74,6 +78,18 @@ def test_masked_content_finds_names_in_nested_json_and_drops_json_that_was_cut(v
     tracer("adk").start_span("x", attributes={"input.value": value}).end()
 
     assert spans()[0].attributes["input.value"] in ('{"a": {"pin": "[masked]"}}', "[cut]")
+
+
+@pytest.mark.parametrize(("count", "error"), [(1, "no [masked] here"), (MAX_SECRETS + 1, None)])
+def test_a_secret_is_masked_wherever_its_trace_repeats_it_and_too_many_leave_content_out(count, error):
+    tracer, _, spans = traced(keep_masked=True)
+    secrets = json.dumps({"password": [f"word-{n}" for n in range(count)]})
+
+    with tracer("adk").start_as_current_span("run") as run:
+        tracer("adk").start_span("tool", attributes={"input.value": secrets}).end()
+        run.record_exception(ValueError("no word-0 here"))
+
+    assert spans()[1].events[0].attributes.get("exception.message") == error
 
 
 async def two_calls():

@@ -1,6 +1,7 @@
 import json
 import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -104,6 +105,16 @@ def test_masked_content_can_be_switched_on(ways):
     assert f"{PLAIN} password=[masked]" in json.dumps(named(seen, "execute_tool fail"))
 
 
+@pytest.mark.parametrize("story", ["governed", "hosted"])
+def test_a_provider_that_is_not_the_sdks_gets_decisions_and_none_of_adks_content(story):
+    seen = observe("foreign", story, **ADK_CAPTURES_ALL)
+
+    assert ["not the OpenTelemetry SDK's" in each for each in seen["complaints"]] == [True]
+    assert len(named(seen, "hexgate.decision")) == 4
+    attributes = [span["attributes"] for span in seen["spans"] if span["name"] != "own work"]
+    assert CANARY not in json.dumps([attributes, seen["logs"]])
+
+
 @pytest.mark.parametrize("ways", [(), ("absent",)])
 def test_leaving_a_run_early_ends_its_spans_and_leaves_nothing_behind(ways):
     seen = observe("leave_early", *ways)
@@ -158,6 +169,37 @@ def test_the_standard_variables_alone_reach_an_otlp_receiver(receiver):
     assert spans.count("hexgate.decision") == 4
     assert "desk" in str(resources[0].resource)
     assert "hexgate.decision.duration" in str(ExportMetricsServiceRequest.FromString(metrics))
+
+
+def test_the_standard_variables_reach_a_grpc_receiver():
+    pytest.importorskip("opentelemetry.exporter.otlp.proto.grpc")
+    import grpc
+
+    received = {}
+
+    class Handler(grpc.GenericRpcHandler):
+        def service(self, details):
+            def export(request, context):
+                signal = details.method.split(".")[3]
+                received[signal] = received.get(signal, b"") + request
+                return b""
+
+            return grpc.unary_unary_rpc_method_handler(export)
+
+    server = grpc.server(ThreadPoolExecutor(1), [Handler()])
+    url = f"http://127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+    server.start()
+    try:
+        seen = observe(
+            "bare", "governed", OTEL_EXPORTER_OTLP_ENDPOINT=url, OTEL_EXPORTER_OTLP_PROTOCOL="grpc"
+        )
+    finally:
+        server.stop(None).wait()
+
+    assert seen["complaints"] == []
+    assert str(ExportTraceServiceRequest.FromString(received["trace"])).count('"hexgate.decision"') == 4
+    assert "hexgate.decisions" in str(ExportMetricsServiceRequest.FromString(received["metrics"]))
+    assert CANARY.encode() not in b"".join(received.values())
 
 
 def test_exporters_that_are_switched_off_send_nothing(receiver):

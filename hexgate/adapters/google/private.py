@@ -37,6 +37,7 @@ class _Unloaded:
 
 
 if TYPE_CHECKING:
+    from google.adk.agents._managed_agent import ManagedAgent
     from google.adk.tools._node_tool import NodeTool
     from google.adk.tools.computer_use.computer_use_tool import ComputerUseTool
     from google.adk.workflow import Edge, FunctionNode, Workflow
@@ -46,6 +47,7 @@ else:
     ComputerUseTool = _Unloaded("tools.computer_use.computer_use_tool", "ComputerUseTool")
     Edge = _Unloaded("workflow._graph", "Edge")
     FunctionNode = _Unloaded("workflow._function_node", "FunctionNode")
+    ManagedAgent = _Unloaded("agents._managed_agent", "ManagedAgent")
     NodeTool = _Unloaded("tools._node_tool", "NodeTool")
     ParallelWorker = _Unloaded("workflow._parallel_worker", "_ParallelWorker")
     ToolNode = _Unloaded("workflow._tool_node", "_ToolNode")
@@ -56,6 +58,7 @@ __all__ = [
     "Edge",
     "FinishTaskTool",
     "FunctionNode",
+    "ManagedAgent",
     "NodeTool",
     "ParallelWorker",
     "ToolNode",

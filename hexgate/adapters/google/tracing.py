@@ -48,7 +48,9 @@ class _Tracing:
             # The application may have given the instrumentor a provider that is not the global one.
             theirs = _instrumentors_tracer()
             guarded = [self._spans.guard(tracer) for tracer in (self._tracer, theirs) if tracer]
-        report_to(self._tracer or theirs, meters=providers.has_meter_provider())
+        report_to(
+            self._tracer or theirs, meters=providers.has_meter_provider(), remember=self._content.remember
+        )
         run = self._scrubbing.RunLabels(
             caller.user_id, caller.session_id, caller.user_roles, f"google.runner.run.{agent}"
         )
@@ -62,6 +64,7 @@ class _Tracing:
             return
         if not self._spans.guard(self._tracer):
             os.environ["ADK_CAPTURE_MESSAGE_CONTENT_IN_SPANS"] = "false"
+            os.environ["OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"] = "NO_CONTENT"
             logger.warning(
                 "The tracer provider is not the OpenTelemetry SDK's, so Hexgate cannot scrub its spans. "
                 "ADK's content capture is now off, but error texts and other instrumentors' payloads remain."
@@ -123,5 +126,8 @@ def _instrumentors_tracer() -> trace.Tracer | None:
     return None if isinstance(tracer, trace.ProxyTracer) else tracer
 
 
-def _mask(value: Any, redact: Collection[str]) -> Any:
-    return Masker(redact, shorten=False).value(value)
+def _mask(value: Any, redact: Collection[str], secrets: Collection[str]) -> Any:
+    masker = Masker(redact, shorten=False)
+    if secrets:
+        masker.arguments({"secret": list(secrets)})
+    return masker.value(value)

@@ -26,6 +26,7 @@ from hexgate.adapters.google.supervisor import Supervisor
 from hexgate.adapters.google.tools import GATED, Front, GatedTools, front_of, gated, refused
 from hexgate.adapters.google.waiting import waiting_message
 from hexgate.enforcer.witness import Seen, Source
+from hexgate.policy.flow_rules import REMOTE_AGENT
 
 if TYPE_CHECKING:
     from hexgate.adapters.google.entry import Entry
@@ -82,6 +83,8 @@ class Watch(BasePlugin):
         if refusal is None:
             if isinstance(invocation.agent, LlmAgent):
                 invocation.agent = self._armed(invocation.agent, invocation)
+            elif isinstance(agent, private.ManagedAgent):
+                await supervisor.observe(Seen(Source.RESULT, None, agent.name, REMOTE_AGENT))
             return None
         # A loop around this agent would otherwise go on asking for it.
         callback_context.actions.escalate = True

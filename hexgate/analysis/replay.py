@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter, deque
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -16,6 +15,7 @@ from hexgate.analysis.explain import Step, explain
 from hexgate.analysis.routing import AGENT_TOOL, routed
 from hexgate.analysis.traffic import Record, policy_outcome, ran, root_of
 from hexgate.audit.lines import record_id
+from hexgate.audit.reading import time_of
 from hexgate.audit.secrets import MASK
 from hexgate.policy import Plan, PolicySet
 from hexgate.policy.facts import FACTS, LIMITS, TRUST
@@ -236,7 +236,7 @@ class _Budgets:
     def used(self, limit: Limit, record: Record) -> Decimal:
         budget = self._of(limit, record)
         if limit.window:
-            start = _seconds(record) - limit.window
+            start = time_of(record).timestamp() - limit.window
             while budget.entries and budget.entries[0][0] <= start:
                 budget.total = EXACT.subtract(budget.total, budget.entries.popleft()[1])
         return budget.total
@@ -246,7 +246,7 @@ class _Budgets:
             budget, amount = self._of(limit, record), amount_of(limit, decision.args) or Decimal(0)
             budget.total = EXACT.add(budget.total, amount)
             if limit.window:
-                budget.entries.append((_seconds(record), amount))
+                budget.entries.append((time_of(record).timestamp(), amount))
 
     def _of(self, limit: Limit, record: Record) -> _Budget:
         key = (limit, *map(record.get, _SUBJECTS[limit.per]))
@@ -259,7 +259,3 @@ _SUBJECTS = {
     "user": ("user",),
     "agent": ("agent",),
 }
-
-
-def _seconds(record: Record) -> float:
-    return datetime.fromisoformat(record["time"]).timestamp()

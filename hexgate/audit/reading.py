@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import heapq
 import time
-from collections.abc import Iterator, Mapping
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import takewhile
+from functools import partial
 from typing import Any
 
 import orjson
@@ -19,6 +20,8 @@ from hexgate.store.records import MAX_SEQ, ChainRow
 Record = dict[str, Any]
 _FIRST_PAGE, _LARGEST_PAGE = 64, 2048
 _POLL_SECONDS = 0.25
+# A clock can step back, so a period has ended only when this many records in a row lie outside it.
+_CLOCK_MARGIN = 1000
 _ALWAYS = {"chain", "seq", "kind"}
 
 
@@ -30,9 +33,22 @@ class Query:
     since: datetime | None = None
     until: datetime | None = None
 
+    def covers(self, when: datetime) -> bool:
+        return (not self.since or when >= self.since) and (not self.until or when < self.until)
 
-def time_of(record: Record) -> datetime:
+
+def time_of(record: Mapping[str, Any]) -> datetime:
     return datetime.fromisoformat(record["time"])
+
+
+def parse(line: str) -> tuple[Record, datetime] | None:
+    """A record and its time, or None for a line that is not a record."""
+    try:
+        record = orjson.loads(line)
+        when = time_of(record)
+    except (ValueError, KeyError, TypeError):
+        return None
+    return (record, when) if when.tzinfo and record.keys() >= _ALWAYS else None
 
 
 def find(store: Store, query: Query, *, newest_first: bool = False) -> Iterator[Record]:
@@ -68,13 +84,32 @@ def _merged(
     store: Store, query: Query, ranges: list[tuple[ChainRow, int, int]], newest_first: bool
 ) -> Iterator[Record]:
     chains = [_in_chain(store, query, row, first, last, newest_first) for row, first, last in ranges]
-    found = chains[0] if len(chains) == 1 else heapq.merge(*chains, key=time_of, reverse=newest_first)
-    since, until = query.since, query.until
-    if since and newest_first:
-        found = takewhile(lambda record: time_of(record) >= since, found)
-    elif since:
-        found = (record for record in found if time_of(record) >= since)
-    return (record for record in found if time_of(record) < until) if until else found
+    return chains[0] if len(chains) == 1 else heapq.merge(*chains, key=time_of, reverse=newest_first)
+
+
+def _in_period(query: Query, row: ChainRow, first: int, last: int, tx: Transaction) -> tuple[int, int]:
+    """The part of `first` to `last` that can hold the query's period."""
+    ends = [records.page(tx, row.number, first, last, size=1, newest_first=end) for end in (False, True)]
+    seqs = range(ends[0][0][0], ends[1][0][0] + 1) if all(ends) else range(0)
+    if since := query.since:
+        seqs = _up_to(tx, row, seqs[::-1], lambda time: time < since)[::-1]
+    if until := query.until:
+        seqs = _up_to(tx, row, seqs, lambda time: time >= until)
+    return (seqs[0], seqs[-1]) if seqs else (1, 0)
+
+
+def _up_to(tx: Transaction, row: ChainRow, seqs: range, beyond: Callable[[datetime], bool]) -> range:
+    """`seqs`, without those from where their times go `beyond` and stay so. It is found by halving."""
+
+    def are_beyond(at: int, size: int = 1) -> bool:
+        some = seqs[at : at + size]
+        rows = records.page(tx, row.number, *sorted((some[0], some[-1])), size=size)
+        return bool(rows) and all((found := parse(line)) and beyond(found[1]) for _, line, _ in rows)
+
+    end = bisect_left(range(len(seqs)), True, key=are_beyond)
+    while end < len(seqs) and not are_beyond(end, _CLOCK_MARGIN):
+        end += _CLOCK_MARGIN
+    return seqs[:end]
 
 
 def _in_chain(
@@ -83,7 +118,9 @@ def _in_chain(
     wanted = query.equal.items()
     # The store narrows by text, which an argument of the same name can also match.
     needles = [orjson.dumps({name: value})[1:-1].decode() for name, value in wanted]
-    size = _FIRST_PAGE
+    size, timed = _FIRST_PAGE, query.since or query.until
+    if timed:
+        first, last = store.read(partial(_in_period, query, row, first, last))
 
     def page(tx: Transaction) -> list[tuple[int, str, str]]:
         return records.page(
@@ -92,14 +129,10 @@ def _in_chain(
 
     while first <= last and (rows := store.read(page)):
         for seq, line, _ in rows:
-            try:
-                record = orjson.loads(line)
-                readable = time_of(record).tzinfo and record.keys() >= _ALWAYS
-            except (ValueError, KeyError, TypeError):
-                readable = False
-            if not readable:
+            if (found := parse(line)) is None:
                 raise VerificationError("is not readable as a record", f"{row.name}:{seq}")
-            if wanted <= record.items():
+            record, when = found
+            if wanted <= record.items() and (not timed or query.covers(when)):
                 yield record
         if len(rows) < size:
             return

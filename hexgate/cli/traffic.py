@@ -53,14 +53,11 @@ def decisions(
     agent: str | None, since: datetime | None, until: datetime | None, export: Path | None
 ) -> Generator[Record, None, None]:
     records: Iterator[Record]
+    query = Query({"kind": "decision"}, since, until)
     if export is None:
-        records = find(open_store(create=False), Query({"kind": "decision"}, since, until))
+        records = find(open_store(create=False), query)
     else:
-        records = exported(export, "decision")
-        if since:
-            records = (record for record in records if time_of(dict(record)) >= since)
-        if until:
-            records = (record for record in records if time_of(dict(record)) < until)
+        records = (record for record in exported(export, "decision") if query.covers(time_of(record)))
     with progress("Reading the log") as advance:
         for number, record in enumerate(records, 1):
             if number % _PROGRESS_STEP == 0:

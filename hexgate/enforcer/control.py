@@ -129,9 +129,9 @@ class Control:
     def bans(self) -> list[Ban]:
         return self.store.read(lambda tx: bans.in_force(tx, time.time()))
 
-    def budgets(self, *, limit: int = 1000) -> list[Budget]:
-        """The budgets that something has been spent from, fullest first. It looks at `limit` of them."""
-        return self.store.read(lambda tx: budgets.in_use(tx, time.time(), limit))
+    def budgets(self, *, limit: int = 1000, search: str = "") -> list[Budget]:
+        """The fullest of all budgets that something has been spent from, or of those that name `search`."""
+        return budgets.fullest(budgets.in_use(self.store, time.time()), limit, search)
 
     def prune(self, before: datetime, *, public_keys: Keys = (), progress: Progress | None = None) -> int:
         """Delete the records older than `before`, with the requests and spending that had lapsed by then."""

@@ -9,17 +9,18 @@ from __future__ import annotations
 import hashlib
 import json
 from bisect import bisect_left
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import lru_cache
+from functools import lru_cache, partial
+from heapq import nlargest
 from typing import Any, NamedTuple
 
 from orjson import dumps, loads
 
 from hexgate.policy.judges import EXACT, amount_of
 from hexgate.runtime.decision import Limit
-from hexgate.store import Transaction, spending
+from hexgate.store import Store, Transaction, spending
 
 MICROS = 1_000_000
 _ZERO = Decimal(0)
@@ -78,28 +79,29 @@ def _bucket(limits: tuple[Limit, ...], subject: tuple[str, ...]) -> Bucket:
     description = json.dumps([subject, limits], default=str)
     return Bucket(
         bucket_of(limits[0].rule, limits[0].per, subject),
-        tuple(
-            (limit, ".".join(("args", *limit.argument)) if limit.argument else "calls") for limit in limits
-        ),
+        tuple((limit, _metric(limit.argument)) for limit in limits),
         max(keeps) if all(keeps) else None,
         description,
         hashlib.blake2b(description.encode(), digest_size=3).hexdigest(),
     )
 
 
+def _metric(argument: Sequence[str] | None) -> str:
+    return ".".join(("args", *argument)) if argument else "calls"
+
+
 class Tally:
-    """How much of some limits is `used`. If they are locked, that stays true until the transaction ends."""
+    """How much of some limits is `used`. They are locked, so that stays true until the transaction ends."""
 
     __slots__ = ("_ends", "_now", "_tx", "used")
 
-    def __init__(self, tx: Transaction, buckets: Iterable[Bucket], now: float, *, lock: bool = True) -> None:
+    def __init__(self, tx: Transaction, buckets: Iterable[Bucket], now: float) -> None:
         self._tx = tx
         self._now = micros = int(now * MICROS)
         self._ends: list[tuple[Bucket, int, str, dict[str, str]]] = []
         used: dict[Limit, Decimal] = {}
         for bucket in buckets:
-            if lock:
-                tx.lock(bucket.name)
+            tx.lock(bucket.name)
             starts = [micros - limit.window * MICROS if limit.window else 0 for limit, _ in bucket.limits]
             row = spending.windows(tx, bucket.name, starts) or (0, "{}", *[None] * len(starts))
             totals = loads(row[1])
@@ -150,23 +152,34 @@ class Tally:
         return (when - start) / MICROS
 
 
-def in_use(tx: Transaction, now: float, count: int) -> list[Budget]:
-    """The fullest budgets among the first `count` buckets."""
-    found = []
-    for description in spending.limited(tx, count):
-        subject, written = json.loads(description)
-        limits = (
-            Limit(rule, argument and tuple(argument), Decimal(most), per, window)
-            for rule, argument, most, per, window in written
+def in_use(store: Store, now: float) -> Iterator[Budget]:
+    """Every budget that has something spent in its window. Runners get their turn between its short reads."""
+    after = ""
+    while page := store.read(partial(spending.limited, after=after, limit=_PAGE)):
+        after = page[-1][0]
+        spent: dict[int | None, dict[str, tuple[str, str]]] = {}
+        for bucket, description in page:
+            subject, limits = json.loads(description)
+            for rule, argument, most, per, window in limits:
+                if window not in spent:
+                    start = int((now - window) * MICROS) if window else 0
+                    spent[window] = store.read(
+                        partial(spending.since, first=bucket, last=after, micros=start)
+                    )
+                if totals := spent[window].get(bucket):
+                    metric = _metric(argument)
+                    then, latest = (Decimal(loads(each).get(metric, 0)) for each in totals)
+                    if used := _subtract(latest, then):
+                        yield Budget(Meter(rule, metric, per, tuple(subject), window, Decimal(most)), used)
+
+
+def fullest(budgets: Iterable[Budget], count: int, search: str = "") -> list[Budget]:
+    """With `search`, only those whose rule or subject holds that text, in any case."""
+    if wanted := search.casefold():
+        budgets = (
+            each for each in budgets if wanted in "\n".join((each.meter.rule, *each.meter.subject)).casefold()
         )
-        bucket = _bucket(tuple(limits), tuple(subject))
-        used = Tally(tx, [bucket], now, lock=False).used
-        found += [
-            Budget(Meter(limit.rule, metric, limit.per, tuple(subject), limit.window, limit.max), used[limit])
-            for limit, metric in bucket.limits
-            if used[limit]
-        ]
-    return sorted(found, key=lambda budget: -budget.used / (budget.meter.max or 1))
+    return nlargest(count, budgets, key=lambda budget: budget.used / (budget.meter.max or 1))
 
 
 def forget_some(tx: Transaction, after: str, before: float, now: float) -> str | None:

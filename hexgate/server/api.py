@@ -5,18 +5,19 @@ from typing import Annotated, Any
 import orjson
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 
-from hexgate.analysis.matrix import matrix
 from hexgate.runtime import UsageError
 from hexgate.server import commands
 from hexgate.server.door import Admin, Caller
-from hexgate.server.history import MAX_PAGE, Filter, number
-from hexgate.server.indexing import END_OF_TIME, OUTCOMES
+from hexgate.server.history import MAX_PAGE, Filter
+from hexgate.server.indexing import OUTCOMES
+from hexgate.server.policies import matrix_of
+from hexgate.server.query import number, paged
 from hexgate.server.rendering import Json
 from hexgate.server.services import Served
 
 router = APIRouter(prefix="/api")
 _PAGE = 50
-_MAX_REQUESTS = 1000
+_LONG_PAGE = 1000
 
 
 async def _fields(request: Request) -> dict[str, Any]:
@@ -52,7 +53,7 @@ def policy(request: Request, services: Served, caller: Caller, agent: str | None
 
 @router.get("/matrix")
 def roles_against_tools(services: Served, agent: str = "") -> Json:
-    return Json(matrix(commands.policy_of(services, agent)).as_data())
+    return Json(matrix_of(commands.policy_of(services, agent)).as_data())
 
 
 @router.post("/explain")
@@ -62,8 +63,10 @@ def explain(services: Served, body: Body, agent: str = "") -> Json:
 
 @router.get("/approvals")
 def approvals(request: Request, services: Served, status: str = "pending") -> Json:
-    limit = number(request.query_params, "limit", _MAX_REQUESTS, _MAX_REQUESTS)
-    return Json({"approvals": services.control.requests(None if status == "all" else status, limit=limit)})
+    given, wanted = request.query_params, None if status == "all" else status
+    size = number(given, "limit", _LONG_PAGE, _LONG_PAGE)
+    found = paged(given, lambda most: services.control.requests(wanted, limit=most), size)
+    return Json({"approvals": found.items, "more": found.more})
 
 
 @router.get("/approvals/{request_id}")
@@ -112,11 +115,7 @@ def activity(request: Request, services: Served, period: str | None = None) -> J
 @router.get("/timeline")
 def timeline(request: Request, services: Served, user: str = "", session: str = "") -> Json:
     given, behind = request.query_params, services.catch_up()
-    before, size = (
-        number(given, "before", END_OF_TIME, END_OF_TIME),
-        number(given, "limit", MAX_PAGE, MAX_PAGE),
-    )
-    page = services.history.timeline(user, session, before, size)
+    page = services.history.timeline(user, session, given, number(given, "limit", MAX_PAGE, MAX_PAGE))
     return Json(
         {
             "records": page.records,
@@ -144,10 +143,13 @@ def lift(request: Request, services: Served, admin: Admin) -> Response:
 
 
 @router.get("/budgets")
-def budgets(services: Served) -> Json:
-    return Json(
-        {"budgets": [each.meter._asdict() | {"used": each.used} for each in services.control.budgets()]}
+def budgets(request: Request, services: Served, search: str = "") -> Json:
+    size = number(request.query_params, "limit", _LONG_PAGE, _LONG_PAGE)
+    found = paged(
+        request.query_params, lambda most: services.control.budgets(limit=most, search=search), size
     )
+    items = [each.meter._asdict() | {"used": each.used} for each in found.items]
+    return Json({"budgets": items, "more": found.more})
 
 
 @router.get("/log")

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from hexgate.audit.reading import Record
+from hexgate.audit.lines import record_id
+from hexgate.audit.reading import Record, parse
 from hexgate.runtime import UsageError
 from hexgate.server.indexing import (
     END_OF_TIME,
@@ -18,10 +19,10 @@ from hexgate.server.indexing import (
     PERIODS,
     Period,
     moment,
-    parse,
     seconds,
     term,
 )
+from hexgate.server.query import instant, number
 from hexgate.store import Store, Transaction, console
 from hexgate.store.console import Entry
 
@@ -47,11 +48,12 @@ class Filter:
         outcome = given.get("outcome")
         if outcome and outcome not in OUTCOMES:
             raise UsageError(f"outcome is one of {', '.join(OUTCOMES)}")
+        since, until = instant(given, "since"), instant(given, "until")
         return cls(
             {name: term(given[name]) for name in FIELDS if given.get(name)},
             [OUTCOMES.index(outcome)] if outcome else cls.outcomes,
-            _moment(given, "since", 0),
-            min(_moment(given, "until", END_OF_TIME), number(given, "before", END_OF_TIME, END_OF_TIME)),
+            moment(since) if since else 0,
+            min(moment(until) if until else END_OF_TIME, _cursor(given)),
         )
 
 
@@ -95,8 +97,9 @@ class History:
         """Newest first."""
         return self._store.read(lambda tx: _page(tx, _newest(tx, wanted, size + 1), size))
 
-    def timeline(self, user: str, session: str, before: int, size: int) -> Page:
-        """A session's latest records of every kind, oldest first."""
+    def timeline(self, user: str, session: str, given: Mapping[str, str], size: int) -> Page:
+        """A session's latest records of every kind, oldest first. `given` is the query string."""
+        before = _cursor(given)
 
         def work(tx: Transaction) -> Page:
             return _page(tx, console.in_session(tx, term(user), term(session), before, size + 1), size)
@@ -126,21 +129,8 @@ class History:
         return self._store.read(lambda tx: _activity(tx, wanted, period or _fitting(tx), time.time()))
 
 
-def number(given: Mapping[str, str], name: str, default: int, most: int) -> int:
-    text = given.get(name)
-    if not text:
-        return default
-    if not (text.isascii() and text.isdigit() and len(text) < 20 and 0 < int(text) <= most):
-        raise UsageError(f"{name} is a whole number from 1 to {most}")
-    return int(text)
-
-
-def _moment(given: Mapping[str, str], name: str, default: int) -> int:
-    try:
-        when = datetime.fromisoformat(given[name]) if given.get(name) else None
-    except ValueError:
-        raise UsageError(f"{name} is a time such as 2027-01-31T09:00Z") from None
-    return moment(when if when.tzinfo else when.replace(tzinfo=UTC)) if when else default
+def _cursor(given: Mapping[str, str]) -> int:
+    return number(given, "before", END_OF_TIME, END_OF_TIME)
 
 
 def _newest(tx: Transaction, wanted: Filter, limit: int) -> list[Entry]:
@@ -159,7 +149,8 @@ def _page(tx: Transaction, entries: Sequence[Entry], size: int) -> Page:
 
 def _records(tx: Transaction, positions: Sequence[int]) -> list[Record]:
     lines = console.lines(tx, positions)
-    return [record for position in positions if (record := parse(lines.get(position, "")))]
+    found = filter(None, (parse(lines.get(position, "")) for position in positions))
+    return [record | {"id": record_id(record)} for record, _ in found]
 
 
 def _with_ends(tx: Transaction, found: list[Record]) -> list[Record]:

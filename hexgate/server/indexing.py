@@ -1,34 +1,35 @@
 """Keeps the index in step with the log: new records go in, and pruned ones come out.
 
+The newest go in first, so pages are of use at once however large the log is.
 Records are parsed outside any transaction, and each write is one small batch, so runners never wait long.
 """
 
 from __future__ import annotations
 
 import hashlib
-import threading
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import NamedTuple
 
-import orjson
-
-from hexgate.audit.reading import Record, time_of
+from hexgate.audit.reading import parse
 from hexgate.runtime import Outcome
 from hexgate.runtime.text import visible
 from hexgate.store import Store, Transaction, console, records
-from hexgate.store.console import Counted, Entry, Progress
+from hexgate.store.console import Counted, Entry, Gap, Progress
 
 BATCH = 200
+# While no runner is writing. A batch changes most of the same pages whatever its size.
+_QUIET_BATCH = 1000
 OUTCOMES = (Outcome.ALLOW.value, Outcome.APPROVAL_REQUIRED.value, Outcome.DENY.value)
 # Findings are listed as one more outcome, and left out of the counts.
 FINDING = len(OUTCOMES)
 END_OF_TIME = (1 << 63) - 1
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _SLOTS = 1024
+_LAST_MICROSECOND = END_OF_TIME // _SLOTS - 1
 _MAX_TERM = 120
 
 
@@ -54,7 +55,7 @@ PERIODS = {
 
 def moment(when: datetime) -> int:
     """A time as the index orders it. Its lowest bits are left to tell apart records of one microsecond."""
-    return min(max((when - _EPOCH) // timedelta(microseconds=1), 0), END_OF_TIME // _SLOTS - 1) * _SLOTS
+    return min(max((when - _EPOCH) // timedelta.resolution, 0), _LAST_MICROSECOND) * _SLOTS
 
 
 def seconds(moment: int) -> int:
@@ -63,21 +64,12 @@ def seconds(moment: int) -> int:
 
 def term(value: object) -> str:
     """A name as the index holds it: printable, and short enough for a database's key."""
+    if type(value) is str and len(value) <= _MAX_TERM and value.isprintable():
+        return value
     text = visible("" if value is None else str(value))
     if len(text) <= _MAX_TERM:
         return text
     return f"{text[: _MAX_TERM - 17]}…{hashlib.sha256(text.encode()).hexdigest()[:16]}"
-
-
-def parse(line: str) -> Record | None:
-    """None for a line that is not a record. Reporting it is the log check's job."""
-    try:
-        record: Record = orjson.loads(line)
-        record["id"] = f"{record['chain']}:{record['seq']}"
-        known = record["kind"] != "decision" or record["outcome"] in OUTCOMES
-        return record if known and time_of(record).tzinfo else None
-    except (ValueError, KeyError, TypeError):
-        return None
 
 
 class Indexer:
@@ -85,7 +77,6 @@ class Indexer:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._lock = threading.Lock()
         self._size, self._contended_until = 0, 0.0
 
     @property
@@ -94,48 +85,75 @@ class Indexer:
         return time.monotonic() < self._contended_until
 
     def step(self) -> bool:
-        """Do one batch, and say whether there was any to do."""
-        with self._lock:
-            chains, dialect = self._store.read(lambda tx: (console.progress(tx), tx.dialect))
-            size = sum(chain.last or 0 for chain in chains)
-            if size != self._size and dialect == "sqlite":
-                self._size, self._contended_until = size, time.monotonic() + 1
-            # The chain with least to do goes first, so that live runners show while an old log is read.
-            if unread := [chain for chain in chains if _unread(chain)]:
-                self._add(min(unread, key=_unread))
-            if pruned := next(filter(_pruned, chains), None):
-                self._store.write(partial(_remove, pruned))
-            return bool(unread or pruned)
+        """Do one batch each of new, older and pruned records, and say whether there was any to do."""
+        chains, gaps = self._state()
+        fresh = list(filter(_fresh, chains))
+        for chain in fresh:
+            self._add_fresh(chain)
+        if gaps:
+            # Chains go back in step with each other.
+            ends = {chain.chain: chain.done for chain in chains}
+            gap = min(gaps, key=lambda gap: ends.get(gap.chain, 0) - gap.last)
+            self._add(gap, BATCH if self.contended else _QUIET_BATCH, partial(console.remove_gap, gap=gap))
+        if pruned := next(filter(_pruned, chains), None):
+            self._store.write(partial(_remove, pruned))
+        return bool(fresh or gaps or pruned)
 
     def catch_up(self, within: float = 0.02) -> int:
-        """Take in what little is new, for a page that is about to be drawn. Gives how many records are left."""
+        """Take in the newest records, for a page that is about to be drawn. Gives how many records are left."""
         deadline = time.monotonic() + within
-        while 0 < (left := self.behind()) <= 2 * BATCH and time.monotonic() < deadline:
-            self.step()
-        return left
+        chains, gaps = self._state()
+        while chain := max(filter(_fresh, chains), key=_fresh, default=None):
+            self._add_fresh(chain)
+            chains, gaps = self._state()
+            if time.monotonic() > deadline:
+                break
+        return _left(chains, gaps)
 
     def behind(self) -> int:
-        return sum(_unread(chain) + _pruned(chain) for chain in self._store.read(console.progress))
+        return _left(*self._state())
 
-    def _add(self, chain: Progress) -> None:
-        rows = self._store.read(partial(records.page, number=chain.chain, first=chain.done + 1, size=BATCH))
-        entries = [entry for seq, line, _ in rows if (entry := _entry(chain.chain, seq, line))]
+    def _state(self) -> tuple[list[Progress], list[Gap]]:
+        chains, gaps, dialect = self._store.read(
+            lambda tx: (console.progress(tx), console.gaps(tx), tx.dialect)
+        )
+        size = sum(chain.last or 0 for chain in chains)
+        if size != self._size and dialect == "sqlite":
+            self._size, self._contended_until = size, time.monotonic() + 1
+        return chains, gaps
+
+    def _add_fresh(self, chain: Progress) -> None:
+        last = chain.last or 0
+        claim = partial(console.advance, chain=chain.chain, was=chain.done, to=last)
+        self._add(Gap(chain.chain, last - _fresh(chain) + 1, last), BATCH, claim)
+
+    def _add(self, span: Gap, size: int, claim: Callable[[Transaction], bool]) -> None:
+        """Index the newest records of `span` and leave the rest as a gap, if no other server has claimed it."""
+        rows = self._store.read(lambda tx: records.page(tx, *span, size=size, newest_first=True))[::-1]
+        entries = [entry for seq, line, _ in rows if (entry := _entry(span.chain, seq, line))]
         now = time.time()
         amounts = _amounts(entries, 1, now)
 
         def work(tx: Transaction) -> None:
             tx.lock("index")
-            if console.advance(tx, chain.chain, was=chain.done, to=rows[-1][0]):
+            if claim(tx):
+                if len(rows) == size and rows[0][0] > span.first:
+                    console.add_gap(tx, span._replace(last=rows[0][0] - 1))
                 console.add(tx, entries)
                 console.count(tx, amounts)
                 for period in PERIODS.values():
                     console.forget_counts(tx, period.step, period.start(now))
 
-        if rows:
-            self._store.write(work)
+        self._store.write(work)
 
 
-def _unread(chain: Progress) -> int:
+def _left(chains: Iterable[Progress], gaps: Iterable[Gap]) -> int:
+    passed_over = sum(gap.last - gap.first + 1 for gap in gaps)
+    return passed_over + sum(_fresh(chain) + _pruned(chain) for chain in chains)
+
+
+def _fresh(chain: Progress) -> int:
+    """How many records have come since the chain was last looked at."""
     return max(0, (chain.last or 0) - max(chain.done, (chain.first or 1) - 1))
 
 
@@ -156,13 +174,16 @@ def _remove(chain: Progress, tx: Transaction) -> None:
 
 
 def _entry(chain: int, seq: int, line: str) -> Entry | None:
-    record = parse(line)
-    if record is None or "session" not in record:
+    """None for what no page lists. Reporting a line that is not a record is the log check's job."""
+    if (found := parse(line)) is None:
         return None
+    record, when = found
     kind = record["kind"]
+    if "session" not in record or (kind == "decision" and record.get("outcome") not in OUTCOMES):
+        return None
     return Entry(
         console.position(chain, seq),
-        moment(time_of(record)) + (seq + chain * 389) % _SLOTS,
+        moment(when) + (seq + chain * 389) % _SLOTS,
         OUTCOMES.index(record["outcome"]) if kind == "decision" else FINDING if kind == "finding" else None,
         term(record.get("agent")),
         term(record.get("tool")),

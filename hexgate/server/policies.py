@@ -8,11 +8,12 @@ import re
 import threading
 import time
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 import orjson
 
+from hexgate.analysis.matrix import matrix
 from hexgate.enforcer.control import Control
 from hexgate.enforcer.signed_policy import PolicyUnavailableError, Publication
 from hexgate.enforcer.sources import file_stamp
@@ -31,6 +32,8 @@ SHARED = ""
 MAX_AGENTS = 10_000
 _AGENT = re.compile(r"[\w-]{0,100}")
 _SETTLE_SECONDS = 0.2
+
+matrix_of = lru_cache(maxsize=16)(matrix)
 
 
 def policy_key() -> SigningKey:

@@ -14,6 +14,7 @@ from hexgate.enforcer.control import Control
 from hexgate.enforcer.reports import ChainStatus, SessionReport, session_reports
 from hexgate.server.access import Access
 from hexgate.server.address import Address
+from hexgate.server.budgets import FullestBudgets
 from hexgate.server.history import History
 from hexgate.server.indexing import Indexer
 from hexgate.server.policies import Policies, policy_key
@@ -29,6 +30,7 @@ class Services:
         self.address = address
         self.access = Access(control)
         self.policies = Policies(control, policy_key())
+        self.budgets = FullestBudgets(control)
         self.indexer = Indexer(control.store)
         self.history = History(control.store)
         self.upkeep = Upkeep(control, self.indexer, writers)

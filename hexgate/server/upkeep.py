@@ -20,7 +20,7 @@ logger = logging.getLogger("hexgate")
 
 _IDLE_SECONDS = 0.5
 # How long the store is left free after a batch, as a multiple of the time that the batch took.
-_REST, _REST_FOR_RUNNERS = 0.5, 6
+_REST, _REST_FOR_RUNNERS = 0.05, 6
 _GIVE_WAY_SECONDS = 0.2
 _LEAST_BETWEEN_CHECKS = 10.0
 # Checking the log takes at most one part in this many of a core.

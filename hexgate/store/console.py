@@ -61,13 +61,21 @@ class Entry(NamedTuple):
 
 
 class Progress(NamedTuple):
-    """For one chain: the last record that was indexed, the records that it has, and the first with an entry."""
+    """For one chain: the last record that was taken on, the records that it has, and the first with an entry."""
 
     chain: int
     done: int
     first: int | None
     last: int | None
     first_entry: int | None
+
+
+class Gap(NamedTuple):
+    """Records of a chain that were passed over, so that newer ones could be indexed first."""
+
+    chain: int
+    first: int
+    last: int
 
 
 # The step and start of a stretch of time, an outcome, a tool and an agent.
@@ -100,6 +108,22 @@ def advance(tx: Transaction, chain: int, *, was: int, to: int) -> bool:
         (chain, to, was),
     )
     return bool(cursor.rowcount)
+
+
+def gaps(tx: Transaction) -> list[Gap]:
+    """A gap is kept among the marks, under the negative of its first position."""
+    rows = tx.execute("SELECT chain, seq FROM hexgate_index_ends WHERE chain < 0").fetchall()
+    return [Gap(-key // _CHAIN, -key % _CHAIN, last) for key, last in rows]
+
+
+def add_gap(tx: Transaction, gap: Gap) -> None:
+    tx.execute("INSERT INTO hexgate_index_ends VALUES (?, ?)", (-position(gap.chain, gap.first), gap.last))
+
+
+def remove_gap(tx: Transaction, gap: Gap) -> bool:
+    """False if another server has changed it since it was read."""
+    sql = "DELETE FROM hexgate_index_ends WHERE chain = ? AND seq = ?"
+    return bool(tx.execute(sql, (-position(gap.chain, gap.first), gap.last)).rowcount)
 
 
 def add(tx: Transaction, entries: Sequence[Entry]) -> None:
@@ -198,9 +222,9 @@ def _insert(
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             some = rows[start : start + _ROWS_AT_ONCE]
             values = ", ".join(_marks(len(row)) for row in some)
-            tx.execute(
-                f"INSERT INTO {table} AS old VALUES {values}{ending}", [*itertools.chain.from_iterable(some)]
-            )
+            # A failure ends the transaction anyway, and saying so spares a copy of each page that is changed.
+            sql = f"INSERT OR FAIL INTO {table} AS old VALUES {values}{ending}"
+            tx.execute(sql, [*itertools.chain.from_iterable(some)])
         return
     # One round trip, however many rows.
     names = columns.split()

@@ -58,10 +58,22 @@ def described(tx: Transaction, after: str, limit: int) -> list[tuple[str, int | 
     return rows
 
 
-def limited(tx: Transaction, limit: int) -> list[str]:
-    """The buckets' bodies. Those of usage have none."""
-    sql = "SELECT body FROM hexgate_budgets WHERE body != '' ORDER BY bucket LIMIT ?"
-    return [body for (body,) in tx.execute(sql, (limit,)).fetchall()]
+def limited(tx: Transaction, after: str, limit: int) -> list[tuple[str, str]]:
+    """A page of the buckets, each with its body. Those of usage have none."""
+    sql = "SELECT bucket, body FROM hexgate_budgets WHERE bucket > ? AND body != '' ORDER BY bucket LIMIT ?"
+    rows: list[tuple[str, str]] = tx.execute(sql, (after, limit)).fetchall()
+    return rows
+
+
+def since(tx: Transaction, first: str, last: str, micros: int) -> dict[str, tuple[str, str]]:
+    """For each bucket from `first` to `last` that has an entry after `micros`: its totals then, and now."""
+    entries = "FROM hexgate_spending WHERE bucket = budget.bucket AND micros > ? ORDER BY micros"
+    rows = tx.execute(
+        f"SELECT bucket, (SELECT total_before {entries} LIMIT 1), (SELECT total_after {entries} DESC LIMIT 1)"
+        " FROM hexgate_budgets AS budget WHERE bucket BETWEEN ? AND ?",
+        (micros, micros, first, last),
+    ).fetchall()
+    return {bucket: (before, after) for bucket, before, after in rows if after}
 
 
 def forget(tx: Transaction, bucket: str, before_micros: int) -> None:

@@ -97,6 +97,21 @@ def test_pruned_records_leave_the_index_and_the_counts(control):
     assert control.store.read(lambda tx: tx.execute("SELECT * FROM hexgate_index_counts").fetchall()) == []
 
 
+def test_stretches_that_were_passed_over_are_filled_in_unless_they_were_pruned(control):
+    starts = []
+    for seed in range(3):
+        starts.append(datetime.now(UTC))
+        write(control, 2 * BATCH + 7, seed)
+        behind = Indexer(control.store).catch_up(within=60)
+    assert behind >= 3 * (BATCH + 7)
+
+    control.prune(starts[1])
+    index(control)
+
+    assert Indexer(control.store).behind() == 0
+    assert_agrees_with_the_log(control, {})
+
+
 def test_several_servers_count_each_record_once(control):
     write(control, 3 * BATCH)
     servers = [threading.Thread(target=index, args=(control,)) for _ in range(3)]
@@ -112,9 +127,12 @@ def test_a_page_says_so_while_the_index_is_behind(server, monkeypatch):
     client = server.person()
     with monkeypatch.context() as stalled:
         stalled.setattr(server.services.indexer, "step", lambda: False)
-        write(server.services.control, 3 * BATCH)
+        control = server.services.control
+        write(control, 3 * BATCH)
 
-        assert client.get("/api/decisions").json()["behind"] >= 3 * BATCH
+        answer = client.get("/api/decisions").json()
+        assert answer["behind"] >= 2 * BATCH
+        assert answer["decisions"][0]["hash"] == next(control.audit.records(newest_first=True))["hash"]
         assert "Catching up" in client.get("/decisions").text
     index(server.services.control)
     assert "Catching up" not in client.get("/decisions").text

@@ -6,14 +6,13 @@ from starlette.responses import RedirectResponse
 from hexgate.approvals import ApprovalError
 from hexgate.server import commands
 from hexgate.server.door import Caller, Form
-from hexgate.server.history import number
+from hexgate.server.query import paged
 from hexgate.server.rendering import page
 from hexgate.server.services import Served
 from hexgate.server.showing import link
 
 router = APIRouter()
 _PAGE = 20
-_MAX_PAGES = 500
 _SETTLED = 10
 
 
@@ -24,22 +23,13 @@ def home(services: Served) -> Response:
 
 @router.get("/approvals")
 def inbox(request: Request, services: Served, answered: str = "") -> Response:
-    at = number(request.query_params, "page", 1, _MAX_PAGES)
-    pending = services.control.requests(limit=at * _PAGE + 1)[(at - 1) * _PAGE :]
+    pending = paged(request.query_params, lambda most: services.control.requests(limit=most), _PAGE)
     settled = [each for each in services.control.requests(None, limit=5 * _PAGE) if each.status != "pending"]
     try:
         done = services.control.request(answered) if answered else None
     except ApprovalError:
         done = None
-    return page(
-        request,
-        "approvals",
-        pending=pending[:_PAGE],
-        at=at,
-        more=len(pending) > _PAGE,
-        settled=settled[:_SETTLED],
-        done=done,
-    )
+    return page(request, "approvals", pending=pending, settled=settled[:_SETTLED], done=done)
 
 
 @router.get("/approvals/{request_id}")

@@ -4,22 +4,30 @@ from fastapi import APIRouter, Request, Response
 from starlette.responses import RedirectResponse
 
 from hexgate.server import commands
+from hexgate.server.budgets import MAX_BUDGETS
 from hexgate.server.door import Admin, Form
+from hexgate.server.query import paged
 from hexgate.server.rendering import page
 from hexgate.server.services import Served
 
 router = APIRouter()
-_BUDGETS_READ, _BUDGETS_SHOWN = 200, 25
+_PAGE = 25
 
 
 @router.get("/controls")
-def controls(request: Request, services: Served) -> Response:
+def controls(request: Request, services: Served, search: str = "") -> Response:
+    given, wanted = request.query_params, search.strip().casefold()
+    bans = [ban for ban in services.control.bans() if wanted in ban.name.casefold()]
+    bans.sort(key=lambda ban: -ban.since)
+    reading = services.budgets.latest(wanted)
     return page(
         request,
         "controls",
-        bans=services.control.bans(),
-        budgets=services.control.budgets(limit=_BUDGETS_READ)[:_BUDGETS_SHOWN],
-        budgets_read=_BUDGETS_READ,
+        bans=paged(given, lambda _: bans, _PAGE, "bans"),
+        budgets=paged(given, lambda _: reading.budgets or (), _PAGE, "budgets"),
+        reading=reading,
+        most=MAX_BUDGETS,
+        search=wanted,
         checking=services.upkeep.checking,
     )
 

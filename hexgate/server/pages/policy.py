@@ -1,23 +1,19 @@
 """Roles against tools, and the form that explains a call."""
 
-from functools import lru_cache
-from itertools import islice
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from hexgate.analysis.matrix import matrix
 from hexgate.runtime import UsageError
 from hexgate.server import commands
 from hexgate.server.door import Form
-from hexgate.server.history import number
+from hexgate.server.policies import matrix_of
+from hexgate.server.query import paged
 from hexgate.server.rendering import page
 from hexgate.server.services import Served, Services
 
 router = APIRouter()
 _CELLS = 600
-_MAX_PAGES = 100_000
-_matrix = lru_cache(maxsize=16)(matrix)
 
 
 @router.get("/policy")
@@ -43,7 +39,9 @@ def _shown(request: Request, services: Services) -> dict[str, Any]:
     shown = {"names": names, "agent": agent, "loaded": loaded, "public_key": services.policies.key.did}
     if loaded is None or loaded.policy is None:
         return shown
-    whole, at = _matrix(loaded.policy), number(request.query_params, "page", 1, _MAX_PAGES)
+    whole = matrix_of(loaded.policy)
     size = max(1, _CELLS // len(whole.roles or [""]))
-    rows = list(islice(whole.cells.items(), (at - 1) * size, at * size))
-    return shown | {"roles": whole.roles, "rows": rows, "at": at, "more": len(whole.cells) > at * size}
+    return shown | {
+        "roles": whole.roles,
+        "rows": paged(request.query_params, lambda _: whole.cells.items(), size),
+    }

@@ -2,8 +2,7 @@
 
 from fastapi import APIRouter, Request, Response
 
-from hexgate.server.history import RECENT_DECISIONS, Filter, number
-from hexgate.server.indexing import END_OF_TIME
+from hexgate.server.history import RECENT_DECISIONS, Filter
 from hexgate.server.rendering import page
 from hexgate.server.services import Served
 
@@ -27,7 +26,7 @@ def listing(request: Request, services: Served, findings: str = "") -> Response:
 
 @router.get("/sessions/timeline")
 def timeline(request: Request, services: Served, user: str = "", session: str = "") -> Response:
-    before, behind = number(request.query_params, "before", END_OF_TIME, END_OF_TIME), services.catch_up()
-    found = services.history.timeline(user, session, before, _PAGE)
+    behind = services.catch_up()
+    found = services.history.timeline(user, session, request.query_params, _PAGE)
     reports = services.reports(user, session)
     return page(request, "timeline", user=user, session=session, found=found, reports=reports, behind=behind)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from hexgate.analysis.approvers import clashing_approvers
+from hexgate.analysis.default_role import wide_default
 from hexgate.analysis.findings import Finding, in_order
 from hexgate.analysis.fit import misfits
-from hexgate.analysis.logic import dead_rules, wide_default
+from hexgate.analysis.logic import dead_rules
 from hexgate.analysis.surface import Surface
 from hexgate.policy import PolicySet
 from hexgate.policy.faults import quoted

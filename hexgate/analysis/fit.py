@@ -8,6 +8,7 @@ from itertools import islice
 
 from hexgate.analysis.calls import make_call
 from hexgate.analysis.findings import Finding, error, in_order, warning
+from hexgate.analysis.reach import tests_in
 from hexgate.analysis.routing import CONTROL_TOOLS, route_of
 from hexgate.analysis.schemas import Place
 from hexgate.analysis.signatures import Misfit, Signature
@@ -17,7 +18,8 @@ from hexgate.policy import expressions as x
 from hexgate.policy.faults import MAX_FAULTS, Span, quoted, suggest
 from hexgate.policy.flow_rules import UNTRUSTED_UNLESS_NAMED, fits
 from hexgate.policy.patterns import glob_matches, is_glob
-from hexgate.policy.tree import AGENT_KEYS, Constraint, Role, Rule, is_reserved
+from hexgate.policy.policy_set import can_grant
+from hexgate.policy.tree import AGENT_KEYS, Constraint, Forbid, Role, Rule, is_reserved
 from hexgate.runtime import FREE, Decision, Outcome
 
 _WHAT = {"node": "node", "code": "code executor", "built_in": "built-in", "agent_tool": "agent tool"}
@@ -43,6 +45,7 @@ class _Fit:
         }
         # A sub-agent in task or single-turn mode is called as a tool of its own name.
         self.agents = {each.name for each in surface.of("agent", "opaque_agent")}
+        self._known: dict[tuple[x.Condition, str, Role | None], list[Misfit]] = {}
 
     @cached_property
     def governed(self) -> dict[Rule, dict[str, Role]]:
@@ -99,28 +102,34 @@ class _Fit:
                     for constraint in tier.constraints:
                         yield from self._constraint(constraint, tools)
                 yield from self._named_arguments(rule, tools)
-        for constraint in {each: None for role in self.roles for each in role.constraints}:
-            holders = [role for role in self.roles if constraint in role.constraints]
-            granted = {name: role for role in holders for name in self.tools if self._can_run(role, name)}
-            yield from self._constraint(constraint, granted)
-        for forbid in self.policy.tree.forbids:
-            names = [name for name in self.tools if forbid in self.policy.forbids_for(name)]
-            holders = [role for role in self.roles if any(self._can_run(role, name) for name in names)]
+        granted: dict[Constraint, dict[str, Role]] = {}
+        for role in self.roles:
+            for constraint in role.constraints:
+                granted.setdefault(constraint, {}).update(dict.fromkeys(self._runnable(role), role))
+        for constraint, tools in granted.items():
+            yield from self._constraint(constraint, tools)
+        forbidden: dict[Forbid, list[str]] = {}
+        for name in self.tools:
+            for forbid in self.policy.forbids_for(name):
+                forbidden.setdefault(forbid, []).append(name)
+        for forbid, names in forbidden.items():
             if forbid.when:
-                yield from self._constraint(forbid.when, dict.fromkeys(names, (*holders, *self.roles)[0]))
+                holder = next((role for role in self.roles if self._runnable(role, names)), self.roles[0])
+                yield from self._constraint(forbid.when, dict.fromkeys(names, holder))
 
-    def _can_run(self, role: Role, tool: str) -> bool:
-        rule = self.policy.rule_for(role, tool)
-        return rule is not None and any(tier.mode is not Outcome.DENY for tier in rule.tiers)
+    def _runnable(self, role: Role, tools: Iterable[str] = ()) -> list[str]:
+        """Those of these tools, or of all, for which the role has a rule that can grant."""
+        return [
+            name
+            for name in tools or self.tools
+            if (rule := self.policy.rule_for(role, name)) and can_grant(rule)
+        ]
 
     def _constraint(self, constraint: Constraint, tools: Mapping[str, Role]) -> Iterator[Finding]:
         """A shared constraint may name what only some of its tools have, if it can still be true for the rest."""
         if not any(path.startswith("args") for path in constraint.reads):
             return
-        found = {
-            name: list(self._signature(name, role).misfits(constraint.condition))
-            for name, role in tools.items()
-        }
+        found = {name: self._misfits(constraint, name, role) for name, role in tools.items()}
         everywhere = (
             set.intersection(*({each.at for each in own} for own in found.values())) if found else set()
         )
@@ -196,8 +205,13 @@ class _Fit:
             schema = {**schema, "additionalProperties": True}
         return Place.of(schema)
 
-    def _signature(self, tool: str, role: Role) -> Signature:
-        return Signature(tool, self._place(tool), self.policy.compiler(role))
+    def _misfits(self, constraint: Constraint, tool: str, role: Role) -> list[Misfit]:
+        """Roles often write the same constraint, which is parsed once and so can be looked at once."""
+        key = (constraint.condition, tool, role if constraint.reads_constants else None)
+        if key not in self._known:
+            signature = Signature(tool, self._place(tool), self.policy.compiler(role))
+            self._known[key] = list(signature.misfits(constraint.condition))
+        return self._known[key]
 
     def _example(self, tool: str, role: Role) -> Decision:
         args = self._place(tool).sample_arguments()
@@ -211,12 +225,5 @@ def _is_flat(place: Place) -> bool:
 
 def _is_needed(constraint: Constraint, found: Sequence[Misfit]) -> bool:
     """Whether the constraint is unknown whatever else holds, as each of its tests has one of these misfits."""
-    return all(
-        any(start <= each.at[0] < end for each in found) for start, end in _tests(constraint.condition)
-    )
-
-
-def _tests(node: x.Condition) -> list[x.Range]:
-    if isinstance(node, x.Not):
-        return _tests(node.of)
-    return [at for part in node.parts for at in _tests(part)] if isinstance(node, x.Junction) else [node.at]
+    places = (test.at for test in tests_in(constraint.condition))
+    return all(any(start <= each.at[0] < end for each in found) for start, end in places)

@@ -66,20 +66,23 @@ def matrix(policy: PolicySet, surface: Surface | None = None) -> Matrix:
         others = OTHER_TOOLS in named or any(role.default for role in roles.values())
         tools = [*sorted(named - {OTHER_TOOLS}), *[OTHER_TOOLS] * others]
     agents = {each.name for each in surface.of("agent_tool")} if surface else set()
-    routes = {tool: route_of(policy, tool, is_agent=tool in agents) for tool in tools}
-    cells = {
-        tool: {name: _cell(policy, role, tool, routes[tool]) for name, role in roles.items()}
-        for tool in tools
-    }
+    cells = {tool: _row(policy, tool, route_of(policy, tool, is_agent=tool in agents)) for tool in tools}
     return Matrix(policy.roles, cells)
 
 
-def _cell(policy: PolicySet, role: Role, tool: str, route: str | None) -> Cell:
-    forbids, rules = forbids_over(policy, tool, route), policy.governing(role, tool, route)
+def _row(policy: PolicySet, tool: str, route: str | None) -> dict[str, Cell]:
+    forbids = forbids_over(policy, tool, route)
     if always := [forbid for forbid in forbids if forbid.when is None]:
-        return Cell((Outcome.DENY,), span=always[0].span)
-    conditions = [f"not ({forbid.when.text})" for forbid in forbids if forbid.when]
-    conditions += [f"flow, or else {sink.otherwise}" for sink in policy.plan((), tool, route).sinks]
+        return dict.fromkeys(policy.roles, Cell((Outcome.DENY,), span=always[0].span))
+    shared = [f"not ({forbid.when.text})" for forbid in forbids if forbid.when]
+    shared += [f"flow, or else {sink.otherwise}" for sink in policy.plan((), tool, route).sinks]
+    return {
+        name: _cell(role, policy.governing(role, tool, route), route, [*shared])
+        for name, role in policy.tree.roles.items()
+    }
+
+
+def _cell(role: Role, rules: list[Rule], route: str | None, conditions: list[str]) -> Cell:
     if not rules:
         return Cell((Outcome.ALLOW,), tuple(conditions)) if route == FREE else Cell((Outcome.DENY,))
     floor = max(min(STRICTNESS[mode] for mode in _modes(rule)) for rule in rules)

@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from functools import lru_cache
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from hexgate.policy import expressions as x
 from hexgate.policy.compiler import Compiler
+from hexgate.policy.tree import Constraint
 from hexgate.policy.values import MISSING, kind
 
 MAX_STEPS = 2000
@@ -27,18 +28,40 @@ Bounds = tuple[int, int]
 Option = dict[x.Condition, int]
 
 
+class _Simple(NamedTuple):
+    """A test against literals, without its subject. `types` tells `true` from `1`, which Python holds equal."""
+
+    op: str
+    mirrored: bool
+    counts: bool
+    values: tuple[Any, ...]
+    types: tuple[type, ...]
+
+    def of_element(self) -> x.Condition:
+        at = _ELEMENT.at
+        literal = x.Literal(at, list(self.values) if self.op.endswith("in") else self.values[0])
+        if self.op == "startswith":
+            return x.TextTest(at, self.op, _ELEMENT, literal)
+        return x.Compare(at, self.op, *((literal, _ELEMENT) if self.mirrored else (_ELEMENT, literal)))
+
+
 def can_hold(
     compiler: Compiler, true: Sequence[x.Condition], untrue: Sequence[Sequence[x.Condition]] = ()
 ) -> bool:
     """False only if no call makes all of `true` true, and leaves some member of each group in `untrue` not."""
-    tests = [test for node in (*true, *(node for group in untrue for node in group)) for test in _tests(node)]
+    tests = [
+        test for node in (*true, *(node for group in untrue for node in group)) for test in tests_in(node)
+    ]
     if len(tests) > MAX_TESTS:
         return True
-    by_subject: dict[Hashable, list[x.Condition]] = {}
+    by_subject: dict[Hashable, dict[x.Condition, _Simple | None]] = {}
     for test in tests:
-        exact = against_literals(compiler, test)
-        by_subject.setdefault(_shape(exact[0] if exact else test), []).append(test)
-    choices = [_options(compiler, each) for each in by_subject.values()]
+        subject, simple = _taken_apart(compiler, test)
+        by_subject.setdefault(subject, {})[test] = simple
+    choices = [
+        [dict(zip(own, levels, strict=True)) for levels in _outcomes(*own.values())]
+        for own in by_subject.values()
+    ]
     pending: list[tuple[int, Option]] = [(0, {})]
     for _ in range(MAX_STEPS):
         if not pending:
@@ -50,6 +73,10 @@ def can_hold(
             return True
         pending += [(depth + 1, chosen | option) for option in choices[depth]]
     return True
+
+
+def conditions_of(constraints: Iterable[Constraint]) -> list[x.Condition]:
+    return [each.condition for each in constraints]
 
 
 def against_literals(compiler: Compiler, test: x.Expression) -> tuple[x.Operand, list[Any]] | None:
@@ -68,40 +95,49 @@ def against_literals(compiler: Compiler, test: x.Expression) -> tuple[x.Operand,
     return None if any(kind(value) in ("list", "mapping") for value in values) else (subject, values)
 
 
-def _tests(node: x.Condition) -> Iterator[x.Condition]:
+def tests_in(node: x.Condition) -> Iterator[x.Condition]:
+    """What is left of a condition without `and`, `or` and `not`."""
     if isinstance(node, x.Junction | x.Not):
         for part in node.parts if isinstance(node, x.Junction) else (node.of,):
-            yield from _tests(part)
+            yield from tests_in(part)
     else:
         yield node
 
 
 def _shape(node: x.Expression) -> tuple[object, ...]:
     """Equal for expressions that are written alike."""
-    own = [getattr(node, name, None) for name in ("op", "function", "root", "fields", "allowed", "denied")]
+    if isinstance(node, x.Path):
+        return (node.root, node.fields)
+    own = [getattr(node, name, None) for name in ("op", "function", "allowed", "denied")]
     value = repr(node.value) if isinstance(node, x.Literal) else None
     return (type(node), value, *own, *map(_shape, x.children(node)))
 
 
-def _options(compiler: Compiler, tests: list[x.Condition]) -> list[Option]:
+def _taken_apart(compiler: Compiler, test: x.Condition) -> tuple[Hashable, _Simple | None]:
+    """What a test is about and, if it is against literals, what it asks of that."""
+    exact = against_literals(compiler, test)
+    if exact is None:
+        return _shape(test), None
+    subject, values = exact
+    if isinstance(test, x.Compare):
+        op, mirrored = test.op, isinstance(compiler.bound(test.left), x.Literal)
+    else:
+        op, mirrored = "startswith", False
+    counts = isinstance(subject, x.Derived) and subject.function == "count"
+    return _shape(subject), _Simple(op, mirrored, counts, tuple(values), tuple(map(type, values)))
+
+
+@lru_cache(maxsize=4096)
+def _outcomes(*tests: _Simple | None) -> list[tuple[int, ...]]:
     """Each way that these tests of one subject can come out together."""
-    found = [against_literals(compiler, test) for test in tests]
-    if found[0] is None:
-        return [dict.fromkeys(tests, level) for level in (_FALSE, _UNKNOWN, _TRUE)]
-    values = _stretches(value for each in found if each for value in each[1])
-    if isinstance(subject := found[0][0], x.Derived) and subject.function == "count":
+    simple = [test for test in tests if test]
+    if not simple:
+        return [(level,) * len(tests) for level in (_FALSE, _UNKNOWN, _TRUE)]
+    values = _stretches(value for test in simple for value in test.values)
+    if simple[0].counts:
         values = [MISSING, *(value for value in values if type(value) is int and value >= 0)]
-    closures: list[Any] = [compiler.test(_of_element(compiler, test)) for test in tests]
-    outcomes = {tuple(_LEVELS[closure(None, None, value)] for closure in closures) for value in values}
-    return [dict(zip(tests, levels, strict=True)) for levels in sorted(outcomes)]
-
-
-def _of_element(compiler: Compiler, test: x.Condition) -> x.Condition:
-    if isinstance(test, x.TextTest):
-        return replace(test, subject=_ELEMENT)
-    assert isinstance(test, x.Compare)
-    on_right = isinstance(compiler.bound(test.left), x.Literal)
-    return replace(test, right=_ELEMENT) if on_right else replace(test, left=_ELEMENT)
+    closures: list[Any] = [Compiler({}).test(test.of_element()) for test in simple]
+    return sorted({tuple([_LEVELS[closure(None, None, value)] for closure in closures]) for value in values})
 
 
 def _stretches(literals: Iterable[Any]) -> list[Any]:
@@ -118,8 +154,11 @@ def _stretches(literals: Iterable[Any]) -> list[Any]:
 
 
 def _all(nodes: Iterable[x.Condition], chosen: Option) -> Bounds:
-    bounds = [_bounds(node, chosen) for node in nodes] or [(_TRUE, _TRUE)]
-    return min(low for low, _ in bounds), min(high for _, high in bounds)
+    least = most = _TRUE
+    for node in nodes:
+        low, high = _bounds(node, chosen)
+        least, most = min(least, low), min(most, high)
+    return least, most
 
 
 def _bounds(node: x.Condition, chosen: Option) -> Bounds:

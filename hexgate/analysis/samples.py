@@ -22,6 +22,15 @@ _MAX_COUNT = 100
 Key = tuple[str, ...]
 
 
+def tool_for(rule: str) -> str:
+    """A tool that a rule of this name is for."""
+    return "other_tool" if rule in ("default_policy", "*") else _filled(rule)
+
+
+def _filled(glob: str) -> str:
+    return glob.replace("**", "x").replace("*", "x").replace("?", "x")
+
+
 def guesses(
     policy: PolicySet, tool: str, roles: Sequence[str], conditions: Iterable[tuple[Compiler, x.Condition]]
 ) -> Iterator[Decision]:
@@ -60,10 +69,7 @@ def _values(compiler: Compiler, node: x.Expression) -> Iterator[tuple[x.Path, li
         yield from _for(node.over, [*lists, []])
         yield from (pair for pair in inner if pair[0].root != x.ELEMENT)
     elif isinstance(node, x.InScope):
-        paths = [
-            glob.replace("**", "x").replace("*", "x").replace("?", "x") for glob in node.allowed + node.denied
-        ]
-        yield from _for(node.subject, [*paths[:_MAX_LITERALS], "x"])
+        yield from _for(node.subject, [*map(_filled, (node.allowed + node.denied)[:_MAX_LITERALS]), "x"])
     elif isinstance(node, x.TextTest) and isinstance(text := compiler.bound(node.argument), x.Literal):
         forms = {"endswith": "x{}", "within": "{}/x"}
         yield from _for(node.subject, [forms.get(node.function, "{}").format(text.value), "x"])

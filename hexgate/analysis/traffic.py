@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ import orjson
 
 from hexgate.analysis.calls import NO_POLICY
 from hexgate.audit.lines import MAX_LINE_BYTES, VERSION
+from hexgate.audit.reading import time_of
 from hexgate.runtime import Outcome, UsageError
 
 Record = Mapping[str, Any]
@@ -21,6 +21,10 @@ _FIELDS: dict[str, type] = {"seq": int, "roles": list, "attributes": dict, "args
 _FIELDS |= dict.fromkeys(
     ("chain", "time", "user", "run", "agent", "tool", "outcome", "reason", "policy"), str
 )
+# In format 1 only the reason tells these records from others, so these words are part of the format:
+# the policy's own denials that name no rule, and a step that was approved on the way to a held call.
+_PLACELESS = ("no rule allows it for ", "its name is over ", "its arguments could not be evaluated ")
+_RETRACED = "it was approved, and leads to a call that now is too"
 
 
 def policy_outcome(record: Record) -> Outcome | None:
@@ -30,11 +34,10 @@ def policy_outcome(record: Record) -> Outcome | None:
     """
     outcome, rule = _OUTCOMES[record["outcome"]], record.get("rule")
     if rule is None:
-        return outcome if outcome is not Outcome.DENY or record["reason"].startswith("no rule") else None
+        return outcome if outcome is not Outcome.DENY or record["reason"].startswith(_PLACELESS) else None
     if rule.startswith(NO_POLICY):
         return Outcome.ALLOW
-    held = "request" in record or record["reason"].startswith("it was approved")
-    return Outcome.APPROVAL_REQUIRED if held else outcome
+    return Outcome.APPROVAL_REQUIRED if "request" in record or record["reason"] == _RETRACED else outcome
 
 
 def ran(record: Record) -> bool:
@@ -68,11 +71,7 @@ def _record(line: str, kind: str, path: Path, number: int) -> Record | None:
         record: Record = orjson.loads(line)
         if record.get("kind") != kind:
             return None
-        if (
-            record["v"] == VERSION
-            and datetime.fromisoformat(record["time"]).tzinfo
-            and (kind != "decision" or _is_whole(record))
-        ):
+        if record["v"] == VERSION and time_of(record).tzinfo and (kind != "decision" or _is_whole(record)):
             return record
     except (ValueError, AttributeError, KeyError, TypeError):
         pass

@@ -1,4 +1,6 @@
 import itertools
+import json
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
@@ -130,3 +132,33 @@ def test_no_call_meets_conditions_that_were_said_never_to_hold(first, second, ea
     one, two, before = map(compiler.test, nodes)
     met = any(one(c, None, None) and two(c, None, None) and not before(c, None, None) for c in CALLS)
     assert can_hold(compiler, nodes[:2], [nodes[2:]]) or not met
+
+
+CONSTRAINTS = st.lists(
+    CONDITIONS | st.sampled_from(["args.a <= consts.most", 'role == "viewer"', 'role != "viewer"']),
+    max_size=2,
+)
+TIERS = st.fixed_dictionaries(
+    {"mode": st.sampled_from(["allow", "allow", "approval_required"]), "constraints": CONSTRAINTS}
+)
+
+
+@settings(max_examples=150)
+@given(st.lists(TIERS, min_size=3, max_size=3), st.data())
+def test_a_default_role_is_cleared_by_reasoning_only_where_trying_calls_finds_nothing(pool, data):
+    def role():
+        rule = data.draw(st.lists(st.sampled_from(pool), min_size=1, max_size=2))
+        return {"consts": {"most": data.draw(st.integers(1, 2))}, "tools": {"t": rule}}
+
+    text = json.dumps({"roles": {"default": role(), "viewer": role()}})
+    with mock.patch("hexgate.analysis.default_role._is_covered", return_value=False):
+        tried = findings(text)
+
+    assert list(map(str, findings(text))) == list(map(str, tried))
+
+
+def test_the_same_words_are_judged_under_each_role_s_own_constants():
+    rule = "tools: {t: {mode: allow, constraints: [args.n > 1, args.n <= consts.most]}}"
+    text = f"roles:\n  wide: {{consts: {{most: 5}}, {rule}}}\n  shut: {{consts: {{most: 1}}, {rule}}}"
+
+    assert [(each.code, each.fault.span.line) for each in findings(text)] == [("never-holds", 3)]

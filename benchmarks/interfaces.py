@@ -6,19 +6,17 @@ Figures are milliseconds of CPU time, of the command or of the server, and the b
 """
 
 import argparse
-import contextlib
 import itertools
-import os
 import resource
 import shlex
 import subprocess
-import tempfile
 import time
-from pathlib import Path
+from functools import partial
 
 from benchmarks.serving import HEXGATE, server, wait_for_index
-from benchmarks.workload import AGENT, POLICY, Size, fill_store, write_files
+from benchmarks.workload import AGENT, POLICY, Size, fill_store, project
 from hexgate import Control
+from hexgate.audit.lines import record_id
 
 USUAL = Size()
 SMALL_STORE = USUAL._replace(records=2000)
@@ -131,13 +129,14 @@ def is_route(work):
     return work.startswith(("GET", "POST", "DELETE", INDEXING, "serve"))
 
 
-def time_command(words, names):
-    def run(number):
+def time_commands(commands, names):
+    def run(words, number):
         command = [*HEXGATE, *shlex.split(words.format(n=number, **names))]
         done = subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
         assert done.returncode < 2 and "Traceback" not in done.stderr, f"{words}: {done.stderr}"
 
-    return best(run, children_time, 1 if "prune" in words else 2)
+    for words in commands:
+        yield best(partial(run, words), children_time, 1 if "prune" in words else 2)
 
 
 def time_routes(routes, names):
@@ -155,21 +154,18 @@ def time_routes(routes, names):
             time.sleep(0.25)
         times[INDEXING] = clock() - times["serve"]
         for route in routes:
-            yield times.get(route) or best(lambda number, route=route: ask(route, number), clock, 7)
+            yield times.get(route) or best(partial(ask, route), clock, 7)
 
 
 def measure(works, size):
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        os.environ["HEXGATE_HOME"] = str(Path(folder, "home"))
-        os.environ["OPENENTITY_HOME"] = str(Path(folder, "identity"))
-        write_files(size)
+    with project(size):
         early, late = fill_store(size)
         log = Control().audit
         newest = next(log.records(kind="decision", newest_first=True))
         names = {"early": early, "late": late, "key": log.public_key}
-        names["decision"] = f"{newest['chain']}:{newest['seq']}"
+        names["decision"] = record_id(newest)
         for served, some in itertools.groupby(works, is_route):
-            yield from time_routes(some, names) if served else (time_command(each, names) for each in some)
+            yield from (time_routes if served else time_commands)(some, names)
 
 
 def label(work):
@@ -181,9 +177,6 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", metavar="TEXT", action="append", help="only the rows that hold this text")
     only = parser.parse_args().only or [""]
-    for name in [name for name in os.environ if name.startswith(("HEXGATE_", "OPENENTITY_"))]:
-        del os.environ[name]
-    os.environ.update(OPENENTITY_KEYCHAIN="off", PYTHONPATH=str(Path(__file__).resolve().parents[1]))
     print("Usual:", ", ".join(f"{amount:,} {name}" for name, amount in USUAL._asdict().items()))
     for every, sizes in TABLES.items():
         if works := [work for work in every if any(text in work for text in only)]:

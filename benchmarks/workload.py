@@ -5,12 +5,16 @@ Shapes are drawn at random from a fixed seed. The store is written directly, as 
 
 import itertools
 import json
+import os
 import random
+import tempfile
 import time
+from contextlib import chdir, contextmanager
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 from hexgate import Control, load_policy_set
 from hexgate.analysis.calls import make_call
@@ -22,7 +26,8 @@ from hexgate.store import integrity
 
 AGENT = "desk"
 POLICY = f"policies/{AGENT}.yaml"
-CALLS_IN_SESSION = 10
+_ROOT = Path(__file__).resolve().parents[1]
+_CALLS_IN_SESSION = 10
 _ENVS = ("dev", "staging", "prod")
 _VERBS = ("get", "list", "update", "send", "delete")
 _MODULE = '''\
@@ -103,6 +108,19 @@ def _decisions(policy, size):
         yield policy.evaluate(make_call(policy, chance.choice(tools), args, roles=roles))
 
 
+@contextmanager
+def project(size, store=""):
+    """Works in a new folder that has the project's files, with none of your own settings."""
+    ours = ("HEXGATE_", "OPENENTITY_")
+    settings = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        settings |= {"HEXGATE_HOME": f"{folder}/home", "HEXGATE_STORE": store, "PYTHONPATH": str(_ROOT)}
+        settings |= {"OPENENTITY_HOME": f"{folder}/identity", "OPENENTITY_KEYCHAIN": "off"}
+        with mock.patch.dict(os.environ, settings, clear=True):
+            write_files(size)
+            yield
+
+
 def write_files(size):
     """The agent as `desk.py`, its policy and cases, and the policy with one edit as `edited.yaml`."""
     Path("policies").mkdir()
@@ -147,7 +165,7 @@ def _add_session(tx, control, policy, decisions, number):
     name, now = f"session-{number}", time.time()
     who = {"user": user, "session": name if number % 10 else "long", "run": f"e-{number}", "shadow": False}
     who["agent"], append = AGENT if number % 5 else f"agent{number % 4}", control.keyring.writer.append
-    for each in itertools.islice(decisions, CALLS_IN_SESSION):
+    for each in itertools.islice(decisions, _CALLS_IN_SESSION):
         about = {**who, "tool": each.tool}
         fields = {"app": AGENT, "roles": each.call.caller.user_roles, "attributes": {}, "args": each.args}
         fields |= {"outcome": each.outcome, "reason": each.reason, "role": each.role, "rule": each.rule}

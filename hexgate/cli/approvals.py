@@ -28,7 +28,10 @@ def command() -> None:
 @json_option
 def list_requests(everything: bool, limit: int, as_json: bool) -> None:
     """Print the pending requests, newest first."""
-    found = existing_control().requests(None if everything else "pending", limit=limit)
+    found = existing_control().requests(None if everything else "pending", limit=limit + 1)
+    if found[limit:]:
+        found.pop()
+        click.echo(f"Showing the newest {limit} requests; --limit shows more.", err=True)
     if as_json:
         print_json(list(map(asdict, found)))
     elif not found:

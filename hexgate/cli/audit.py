@@ -22,6 +22,12 @@ from hexgate.runtime.text import visible
 from hexgate.signing import PublicKey
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_NO_KEY = """\
+say which key you trust, as a forged log can bring its own.
+Pass the one that you kept from `hexgate audit key` on the host that writes the log:
+  --public-key did:key:z6Mk...
+If this is that host, and you trust that its key was not replaced:
+  --public-key "$(hexgate audit key)\""""
 _other_keys = click.option(
     "--public-key",
     "public_keys",
@@ -131,7 +137,6 @@ def rotate(as_json: bool) -> None:
     "--public-key",
     "public_keys",
     multiple=True,
-    required=True,
     metavar="KEY",
     help="A key that you trust, as `hexgate audit key` printed it. Repeat it for several.",
 )
@@ -139,6 +144,8 @@ def rotate(as_json: bool) -> None:
 @json_option
 def verify(file: Path | None, public_keys: tuple[str, ...], head_file: Path | None, as_json: bool) -> None:
     """Check an export, or the store. Exits 1 and names the first bad record if anything was changed."""
+    if not public_keys:
+        raise UsageError(_NO_KEY)
     kept = None
     if head_file:
         try:

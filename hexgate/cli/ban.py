@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import asdict
+from itertools import islice
 from typing import Any
 
 import click
@@ -11,6 +12,8 @@ from hexgate.cli.output import json_option, moment, print_json
 from hexgate.cli.settings import DURATION, existing_control, operator
 from hexgate.enforcer.control import Control
 from hexgate.runtime.text import visible
+
+_LATEST_CALLS = 5000
 
 
 def subject_options(function: Callable[..., None]) -> Callable[..., None]:
@@ -41,10 +44,10 @@ def command(as_json: bool, **given: Any) -> None:
     else:
         until = moment(ban.until) if ban.until else "it is lifted"
         click.echo(visible(f"In {control.store.name}, {ban} until {until}."))
-    if not any(control.audit.records(kind="decision")):
+    latest = islice(control.audit.records(kind="decision", newest_first=True), _LATEST_CALLS)
+    tools = (record.get("tool") for record in latest)
+    if (newest := next(tools, None)) is None:
         click.echo(visible(f"note: no agent has made a call on {control.store.name} yet"), err=True)
-    elif ban.kind == "tool" and not any(control.audit.records(kind="decision", tool=ban.name)):
-        note = (
-            f"note: the log has no call to `{ban.name}`; a ban takes the exact name, with a toolset's prefix"
-        )
+    elif ban.kind == "tool" and ban.name != newest and ban.name not in tools:
+        note = f"note: no recent call is to `{ban.name}`; a ban takes the exact name, with a toolset's prefix"
         click.echo(visible(note), err=True)

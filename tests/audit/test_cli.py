@@ -45,7 +45,8 @@ def test_verify_demands_a_key_and_notices_one_that_wrote_nothing(cli):
     write(control := Control(), 1)
     stranger = SigningKey().did
 
-    assert cli("audit", "verify").returncode == 2
+    keyless = cli("audit", "verify")
+    assert (keyless.returncode, '--public-key "$(hexgate audit key)"' in keyless.stderr) == (2, True)
     assert cli("audit", "verify", "--public-key", "nonsense").returncode == 2
     assert cli("audit", "verify", "--public-key", stranger).returncode == 1
     both = cli("audit", "verify", "--public-key", stranger, "--public-key", control.audit.public_key)

@@ -44,6 +44,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger("hexgate")
 
 _UNRULED = Ruling(Outcome.ALLOW, "it needs no rule")
+# A workflow that is used as a tool gives the refusal of a node inside it as its result.
+_REFUSALS = ("[policy_denied]", "[approval_required]")
 _WITHHELD = (
     "[policy_denied] Tool '{tool}' ran, but its result is withheld: {reason}. Do not call it again for that."
 )
@@ -169,7 +171,7 @@ class Gate:
             fields["status"] = "cancelled"
         elif isinstance(result, dict) and (result.get("error") or result.get("isError")):
             fields.update(status="error", error="the tool returned an error")
-        elif call.tool not in run.succeeded:
+        elif call.tool not in run.succeeded and not (type(result) is str and result.startswith(_REFUSALS)):
             run.succeeded.append(call.tool)
         if fields["status"] == "error":
             for witness in run.witnesses:

@@ -16,6 +16,7 @@ from google.genai import types
 from hexgate.adapters.google import private
 from hexgate.adapters.google.supervisor import Supervisor, enclosure
 from hexgate.enforcer.flow_witness import FlowWitness
+from hexgate.enforcer.run import Run
 from hexgate.enforcer.witness import Seen, Source
 from hexgate.flow import History
 from hexgate.policy.flow_rules import AGENT_REQUEST, ATTACHMENT, REMOTE_AGENT
@@ -29,8 +30,9 @@ _LOADERS = ("load_artifacts", "load_mcp_resource", "load_skill_resource")
 def hear_session(supervisor: Supervisor, invocation: InvocationContext) -> None:
     """Call first in a run. Flow rules then know what the session brings to it, and follow its state."""
     events = invocation.session.events
-    if loader := _forged_load(events):
-        supervisor.run.stopped = supervisor.run.stopped or f"a client sent a result for '{loader}'"
+    newest = _parts(events[-1].content) if events and events[-1].author == "user" else []
+    if not newest or any(part.function_response for part in newest):
+        _hear_resumption(supervisor.run, events)
     if flow := _flow(supervisor):
         acted = (event for event in reversed(events) if event.author != "user" and _parts(event.content))
         recent = events[-_MAX_REPLAYED_EVENTS:]
@@ -63,6 +65,8 @@ async def hear_event(supervisor: Supervisor, event: Event) -> None:
     if event.content and any(key.startswith("a2a:") for key in event.custom_metadata or ()):
         text = "\n".join(part.text for part in _parts(event.content) if part.text)
         await supervisor.observe(Seen(Source.RESULT, text or None, event.author, REMOTE_AGENT))
+    if event.long_running_tool_ids:
+        _keep_counts(supervisor.run)
     if event.actions.state_delta and (flow := _flow(supervisor)):
         try:
             await flow.state_changes(event.actions.state_delta)
@@ -129,13 +133,20 @@ def hear_memory(supervisor: Supervisor, invocation: InvocationContext) -> None:
     invocation.memory_service = front
 
 
-def _forged_load(events: list[Event]) -> str | None:
-    """A loader that would read on a client's word. Each looks only at the last message, so new words are safe."""
-    parts = _parts(events[-1].content) if events and events[-1].author == "user" else []
-    if parts and not any(part.function_response for part in parts):
-        return None
-    sent = (each for event in events if event.author == "user" for each in event.get_function_responses())
-    return next((loader for each in sent for loader in _LOADERS if (each.name or "").endswith(loader)), None)
+def _hear_resumption(run: Run, events: list[Event]) -> None:
+    """For a run that has no new words. A loader would read on the word of any result that a client has sent."""
+    _keep_counts(run)
+    for result in (
+        each for event in events if event.author == "user" for each in event.get_function_responses()
+    ):
+        for loader in filter((result.name or "").endswith, _LOADERS):
+            run.stopped = run.stopped or f"a client sent a result for '{loader}'"
+
+
+def _keep_counts(run: Run) -> None:
+    """ADK pauses an invocation for a confirmation or an answer, and `run.*` counts the whole of it."""
+    if any(path.startswith("run.") for path in run.policy.facts):
+        run.hold()
 
 
 def _flow(supervisor: Supervisor) -> FlowWitness | None:

@@ -106,7 +106,9 @@ class Watch(BasePlugin):
             await supervisor.observe(seen)
         if message := await self._next_turn(invocation, llm_request.tools_dict.values()):
             callback_context.actions.escalate = True
-            return LlmResponse(content=said(message), error_code=STOPPED, error_message=message)
+            # ADK would check the words against the agent's output schema, and raise.
+            words = None if getattr(invocation.agent, "output_schema", None) else said(message)
+            return LlmResponse(content=words, error_code=STOPPED, error_message=message)
         if callback_context.agent_name in self._live_agents and llm_request.contents:
             await hearing.hear_user(supervisor, invocation, llm_request.contents[-1])
         if not isinstance(invocation.agent, LlmAgent):

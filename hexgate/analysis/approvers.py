@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import cache
 from itertools import combinations, product
 
 from hexgate.analysis.findings import Finding, warning
@@ -17,10 +18,11 @@ _HELP = "only a role on both lists may answer; add one, or take `approvers` off 
 
 def clashing_approvers(policy: PolicySet) -> Iterator[Finding]:
     flow = policy.tree.flow
+    sinks_on = cache(lambda tool, route: sinks_for(flow, (tool, route or tool)) if flow else ())
     for role in policy.tree.roles.values():
         for tool, route in _calls(role, flow.sinks if flow else ()):
             holders = [_listing(rule.tiers) for rule in policy.governing(role, tool, route)]
-            holders += [_listing([sink]) for sink in (sinks_for(flow, (tool, route or tool)) if flow else ())]
+            holders += [_listing([sink]) for sink in sinks_on(tool, route)]
             for first, second in (pair for two in combinations(holders, 2) for pair in product(*two)):
                 if set(first.approvers).isdisjoint(second.approvers):
                     message = (

@@ -24,6 +24,8 @@ NO_POLICY = "<no policy>"
 TRUSTED = "trusted"
 _UNTRUSTED = "the agent is not trusted enough"
 UNTRUSTED_ARGUMENTS, PRIVATE_READS = "flow.untrusted", "flow.private"
+_FRESH_RUN = {f"{root}.{name}": value for root, fields in FACTS.items() for name, value in fields.items()}
+_FRESH_RUN |= {TRUSTED: True, UNTRUSTED_ARGUMENTS: [], PRIVATE_READS: []}
 
 
 def make_call(
@@ -54,9 +56,7 @@ def budget_name(limit: Limit) -> str:
 
 
 def _facts(plan: Plan, given: dict[str, Any]) -> dict[str, Any]:
-    known = {f"{root}.{name}": value for root, fields in FACTS.items() for name, value in fields.items()}
-    known |= {TRUSTED: True, UNTRUSTED_ARGUMENTS: [], PRIVATE_READS: []}
-    known |= {budget_name(limit): 0 for limit in plan.limits}
+    known = _FRESH_RUN | {budget_name(limit): 0 for limit in plan.limits}
     for name, value in given.items():
         # A budget that this caller's rule lacks is no fault: the case may be there to show that.
         usual = 0 if name == "used.calls" or name.startswith("used.args.") else known.get(name)
@@ -65,11 +65,8 @@ def _facts(plan: Plan, given: dict[str, Any]) -> dict[str, Any]:
         if (wanted := kind(usual) or "number") != kind(value):
             raise UsageError(f"the fact {quoted(name)} is a {wanted}")
     stated = known | given
-    facts: dict[str, Any] = {
-        root: {name: stated[f"{root}.{name}"] for name in fields}
-        for root, fields in FACTS.items()
-        if any(name.startswith(f"{root}.") for name in given)
-    }
+    roots = FACTS.keys() & {name.partition(".")[0] for name in given}
+    facts: dict[str, Any] = {root: {name: stated[f"{root}.{name}"] for name in FACTS[root]} for root in roots}
     facts[LIMITS] = {limit: Decimal(str(stated[budget_name(limit)])) for limit in plan.limits}
     facts[TRUST] = dict.fromkeys(plan.bars, None if stated[TRUSTED] else _UNTRUSTED)
     found = ((at, reason) for at, sink in enumerate(plan.sinks) for reason in _objections(sink, stated))

@@ -56,6 +56,8 @@ def _wider(policy: PolicySet, default: Role, role: Role, tool: str) -> tuple[Dec
     while stranger in policy.roles:
         stranger += "_"
     for decision in guesses(policy, tool, [stranger], conditions):
+        if decision.outcome is Outcome.DENY:
+            continue
         call = decision.call
         named = policy.evaluate(
             make_call(policy, tool, call.args, roles=[role.name], attributes=call.caller.attributes)
@@ -76,7 +78,9 @@ def _is_covered(policy: PolicySet, default: Role, given: Rule, role: Role, own: 
         covering: list[Tier] = []
         for tier in own.tiers:
             stricter = STRICTNESS[tier.mode] > STRICTNESS[granting.mode]
-            if stricter or tier.limits or any(earlier.outranks(tier) for earlier in covering):
+            # A fresh run has room for one call, but not for any amount.
+            capped = any(limit.argument or limit.max < 1 for limit in tier.limits)
+            if stricter or capped or any(earlier.outranks(tier) for earlier in covering):
                 break
             covering.append(tier)
         granted = conditions_of([*default.constraints, *granting.constraints])

@@ -28,7 +28,7 @@ def find_policies(given: Path | None = None, agent: str | None = None) -> list[P
     if found := conventional_policy(agent) if agent else None:
         return [found]
     files = role_files(FOLDER) if FOLDER.is_dir() else []
-    if files and holds_roles(FOLDER):
+    if files and _holds_roles(FOLDER):
         files = [FOLDER]
     elif agent:
         files = []
@@ -37,7 +37,16 @@ def find_policies(given: Path | None = None, agent: str | None = None) -> list[P
     raise no_policy(agent)
 
 
-def holds_roles(folder: Path) -> bool:
+def tested_by(tests: Path) -> Path:
+    """The policy that a test file stands beside, or else the folder of roles that it is in."""
+    if _holds_roles(tests.parent):
+        return tests.parent
+    stem = tests.name.rsplit(".", 2)[0]
+    beside = [tests.with_name(stem + suffix) for suffix in (".yaml", ".yml", ".json", "")]
+    return next((path for path in beside if path.exists()), tests.parent)
+
+
+def _holds_roles(folder: Path) -> bool:
     """Whether the folder's files can only be the roles of one policy."""
     keys = _keys_in(folder)
     return "roles" not in keys and not keys.isdisjoint(("inherits", "is_mixin"))

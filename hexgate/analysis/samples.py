@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice, product
+from operator import is_not
 from typing import Any
 
 from hexgate.analysis.calls import make_call
@@ -46,9 +47,12 @@ def guesses(
                 known += [each for each in found if each not in known]
     first = [each[0] for each in values.values()]
     near = (
-        [*first[:at], value, *first[at + 1 :]] for at, each in enumerate(values.values()) for value in each
+        (*first[:at], value, *first[at + 1 :])
+        for at, each in enumerate(values.values())
+        for value in each[1:]
     )
-    for chosen in islice(chain(near, product(*values.values())), MAX_GUESSES):
+    far = (each for each in product(*values.values()) if sum(map(is_not, each, first)) > 1)
+    for chosen in islice(chain([tuple(first)], near, far), MAX_GUESSES):
         roots: dict[str, Any] = {"args": {}, "ctx": {}}
         for key, value in sorted(zip(values, chosen, strict=True), key=lambda pair: -len(pair[0])):
             holder = roots

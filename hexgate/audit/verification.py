@@ -186,6 +186,10 @@ def verify_lines(
     head = read_signed(last, lines.HEAD, trusted, "the last line, which must be the signed head,")
     if orjson.dumps(orjson.loads(last)) != last:
         raise VerificationError("the signed head was changed: it is not written as it was signed")
+    if "records" not in head and not checker.count:
+        raise VerificationError(
+            "this is a kept head, not an export: give it as the head to check a log against"
+        )
     ends = lines.ends_in(head)
     checker.finish(ends)
     if head.get("records") != checker.count:

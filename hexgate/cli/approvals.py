@@ -10,7 +10,7 @@ import click
 
 from hexgate.approvals import ApprovalError, ApprovalRequest
 from hexgate.cli.output import FINDINGS, json_option, lines, moment, print_json, print_table
-from hexgate.cli.settings import existing_control, operator
+from hexgate.cli.settings import existing_control, operator, with_options
 from hexgate.runtime.text import visible
 
 
@@ -57,16 +57,13 @@ def show(request_id: str, unmask: bool, as_json: bool) -> None:
     _print(request, as_json)
 
 
-def _answer_options(function: Callable[..., None]) -> Callable[..., None]:
-    for option in (
-        json_option,
-        click.option("--reason", help="Recorded and, on a denial, shown to the model."),
-        click.option("--role", "roles", multiple=True, help="A role that you hold. Repeat it for several."),
-        click.option("--as", "user", required=True, metavar="USER", help="Who is answering."),
-        click.argument("request_id"),
-    ):
-        function = option(function)
-    return function
+_answer_options = with_options(
+    click.argument("request_id"),
+    click.option("--as", "user", required=True, metavar="USER", help="Who is answering."),
+    click.option("--role", "roles", multiple=True, help="A role that you hold. Repeat it for several."),
+    click.option("--reason", help="Recorded and, on a denial, shown to the model."),
+    json_option,
+)
 
 
 @command.command(epilog="Example: hexgate approvals approve req_1a2b --as dana --role sre_lead")

@@ -12,29 +12,21 @@ from typing import Any
 import click
 
 from hexgate.audit import VerificationError, verify_export
-from hexgate.audit.lines import MAX_LINE_BYTES
+from hexgate.audit.lines import MAX_LINE_BYTES, record_id
 from hexgate.audit.reading import Record
 from hexgate.cli.output import FINDINGS, coloured, json_option, lines, print_json, print_table, progress
-from hexgate.cli.settings import MOMENT, existing_control
+from hexgate.cli.settings import FILE, MOMENT, existing_control, keys_option, short_text
 from hexgate.enforcer.control import signing_keyring
 from hexgate.runtime import Outcome, UsageError
 from hexgate.runtime.text import visible
 from hexgate.signing import PublicKey
 
-_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _NO_KEY = """\
 say which key you trust, as a forged log can bring its own.
 Pass the one that you kept from `hexgate audit key` on the host that writes the log:
-  --public-key did:key:z6Mk...
+  --public-key audit.pub
 If this is that host, and you trust that its key was not replaced:
   --public-key "$(hexgate audit key)\""""
-_other_keys = click.option(
-    "--public-key",
-    "public_keys",
-    multiple=True,
-    metavar="KEY",
-    help="The key of another host that writes here.",
-)
 
 
 @click.group("audit", epilog='Example: hexgate audit verify --public-key "$(hexgate audit key)"')
@@ -78,12 +70,14 @@ def list_records(limit: int, follow: bool, as_json: bool, until: datetime | None
             click.echo(f"Showing the newest {limit} records; --limit 0 shows all.", err=True)
     if as_json:
         _print_array(found)
+    elif rows := list(map(_row, found)):
+        print_table(("TIME", "RECORD", "USER", "AGENT", "TOOL", "WHAT", "DETAIL"), rows)
     else:
-        print_table(("TIME", "RECORD", "USER", "AGENT", "TOOL", "WHAT", "DETAIL"), map(_row, found))
+        click.echo("No record matches.", err=True)
 
 
 @command.command(epilog="Example: hexgate audit export > audit.jsonl")
-@_other_keys
+@keys_option()
 @json_option
 def export(public_keys: tuple[str, ...], as_json: bool) -> None:
     """Write the log as JSON Lines, ending in a signed head."""
@@ -102,7 +96,7 @@ def key(as_json: bool) -> None:
 
 
 @command.command(epilog="Example: hexgate audit head > head.json")
-@_other_keys
+@keys_option()
 @json_option
 def head(public_keys: tuple[str, ...], as_json: bool) -> None:
     """Print a signed head, to keep where the store's writers cannot reach."""
@@ -112,7 +106,7 @@ def head(public_keys: tuple[str, ...], as_json: bool) -> None:
 
 @command.command(epilog="Example: hexgate audit prune --before 90d")
 @click.option("--before", type=MOMENT, required=True, help="A UTC time, or an age such as 90d.")
-@_other_keys
+@keys_option()
 @json_option
 def prune(before: datetime, public_keys: tuple[str, ...], as_json: bool) -> None:
     """Delete old records. What remains still verifies."""
@@ -132,27 +126,15 @@ def rotate(as_json: bool) -> None:
 @command.command(
     epilog="Example: hexgate audit verify audit.jsonl --public-key did:key:z6Mk... --head head.json"
 )
-@click.argument("file", type=_FILE, required=False)
-@click.option(
-    "--public-key",
-    "public_keys",
-    multiple=True,
-    metavar="KEY",
-    help="A key that you trust, as `hexgate audit key` printed it. Repeat it for several.",
-)
-@click.option("--head", "head_file", type=_FILE, help="An earlier head, which the log must still contain.")
+@click.argument("file", type=FILE, required=False)
+@keys_option(help="A key that you trust, as `hexgate audit key` printed it")
+@click.option("--head", "head_file", type=FILE, help="An earlier head, which the log must still contain.")
 @json_option
 def verify(file: Path | None, public_keys: tuple[str, ...], head_file: Path | None, as_json: bool) -> None:
     """Check an export, or the store. Exits 1 and names the first bad record if anything was changed."""
     if not public_keys:
         raise UsageError(_NO_KEY)
-    kept = None
-    if head_file:
-        try:
-            with head_file.open(encoding="utf-8-sig") as opened:
-                kept = opened.read(MAX_LINE_BYTES + 1)
-        except UnicodeDecodeError:
-            raise UsageError(f"{head_file} is not UTF-8 text; save it as UTF-8") from None
+    kept = short_text(head_file, MAX_LINE_BYTES + 1) if head_file else None
     with _findings(as_json), progress("Verifying") as advance:
         if file:
             result = verify_export(file, public_keys=public_keys, head=kept, progress=advance)
@@ -160,8 +142,8 @@ def verify(file: Path | None, public_keys: tuple[str, ...], head_file: Path | No
             result = existing_control().audit.verify(public_keys=public_keys, head=kept, progress=advance)
     writers = {chain.partition("-")[0] for chain in result.ends}
     for pinned in public_keys:
-        if not file and PublicKey.parse(pinned.strip()).fingerprint not in writers:
-            click.echo(f"warning: this store holds no record by {pinned.strip()}", err=True)
+        if not file and PublicKey.parse(pinned).fingerprint not in writers:
+            click.echo(f"warning: this store holds no record by {pinned}", err=True)
     if as_json:
         counts = {"records": result.records, "pruned": result.pruned, "unsealed": result.unsealed}
         print_json({"valid": True, **counts})
@@ -189,7 +171,7 @@ def _row(record: Record) -> tuple[object, ...]:
     what = record.get("outcome") or record.get("status") or record["kind"]
     detail = record.get("reason") or record.get("error") or record.get("request") or ""
     detail = f"(shadow) {detail}" if record.get("shadow") else detail
-    place = (f"{record['time'][:19]}Z", f"{record['chain']}:{record['seq']}")
+    place = (f"{record['time'][:19]}Z", record_id(record))
     return (*place, record.get("user"), record.get("agent"), record.get("tool"), what, detail)
 
 

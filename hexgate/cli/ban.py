@@ -1,7 +1,6 @@
 """`hexgate ban`."""
 
 import os
-from collections.abc import Callable
 from dataclasses import asdict
 from itertools import islice
 from typing import Any
@@ -9,21 +8,21 @@ from typing import Any
 import click
 
 from hexgate.cli.output import json_option, moment, print_json
-from hexgate.cli.settings import DURATION, existing_control, operator
+from hexgate.cli.settings import DURATION, existing_control, operator, with_options
 from hexgate.enforcer.control import Control
 from hexgate.runtime.text import visible
 
 _LATEST_CALLS = 5000
-
-
-def subject_options(function: Callable[..., None]) -> Callable[..., None]:
-    by = click.option(
+subject_options = with_options(
+    *(
+        click.option(f"--{kind}", metavar="NAME", help=f"The {kind}'s exact name.")
+        for kind in ("user", "agent", "tool")
+    ),
+    click.option(
         "--as", "by", default=operator, metavar="USER", help="Who is doing this. The default is your login."
-    )
-    function = by(json_option(function))
-    for kind in ("tool", "agent", "user"):
-        function = click.option(f"--{kind}", metavar="NAME", help=f"The {kind}'s exact name.")(function)
-    return function
+    ),
+    json_option,
+)
 
 
 @click.command("ban", epilog='Example: hexgate ban --user ana --reason "token leaked" --for 1h')

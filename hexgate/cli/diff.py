@@ -10,6 +10,7 @@ import click
 
 from hexgate.analysis.diff import DEFAULT_SECONDS, Change, Diff, diff_policies
 from hexgate.cli.output import FINDINGS, coloured, json_option, print_json, progress
+from hexgate.cli.policies import PATH
 from hexgate.policy import load_policy_set
 from hexgate.runtime.text import visible
 
@@ -18,8 +19,8 @@ _SHOWN_CHARACTERS = 120
 
 
 @click.command("diff", epilog="Example: hexgate diff main/policy.yaml policy.yaml")
-@click.argument("old", type=click.Path(path_type=Path))
-@click.argument("new", type=click.Path(path_type=Path))
+@click.argument("old", type=PATH)
+@click.argument("new", type=PATH)
 @click.option(
     "--timeout",
     type=click.IntRange(min=1, max=86_400),

@@ -1,6 +1,7 @@
 """`hexgate explain`."""
 
 import json
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from hexgate.analysis.calls import SOMEONE, make_call, read_value
 from hexgate.analysis.explain import Step, explain
 from hexgate.cli.output import coloured, json_option, print_json
 from hexgate.cli.policies import PATH, one_policy
+from hexgate.policy import PolicySet
 from hexgate.policy.faults import quoted, suggest
 from hexgate.runtime.text import visible
 
@@ -40,7 +42,8 @@ def command(
     as_json: bool,
 ) -> None:
     """Show how one call is decided, as the first of a fresh run. A value is JSON, or else text."""
-    if policy is None and words[1:] and "=" not in words[1] and Path(words[0]).exists():
+    names_file = words[0].endswith((".yaml", ".yml")) or os.path.exists(words[0])
+    if policy is None and words[1:] and "=" not in words[1] and names_file:
         policy, words = Path(words[0]), words[1:]
     loaded = one_policy(policy, agent)[1]
     call = make_call(
@@ -63,10 +66,20 @@ def command(
     for role in roles:
         if role not in loaded.roles:
             click.echo(visible(f"The policy has no role {quoted(role)}; {suggest(role, loaded.roles)}."))
+    if note := _unknown_tool(loaded, call.tool) if not decision.allowed else None:
+        click.echo(visible(note))
     for top in explanation.steps:
         click.echo()
         for depth, step in top.walk():
             _print_step(step, "  " * depth)
+
+
+def _unknown_tool(policy: PolicySet, tool: str) -> str | None:
+    roles = policy.tree.roles.values()
+    names = dict.fromkeys(name for role in roles for name in role.rules)
+    if not names or policy.forbids_for(tool) or any(policy.rule_for(role, tool) for role in roles):
+        return None
+    return f"No role has a rule for {quoted(tool)}; {suggest(tool, names)}."
 
 
 def _assignments(words: Iterable[str]) -> dict[str, Any]:

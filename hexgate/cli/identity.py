@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from hexgate.cli.output import FINDINGS, json_option
 from hexgate.identity import LocalIssuer, TrustChecker, TrustDenial, adoption
 from hexgate.identity.claims import SEVERITIES, Statement
 from hexgate.identity.keystore import identity_key, load_identity
@@ -15,7 +16,6 @@ from hexgate.identity.standing import Bar
 from hexgate.runtime import UsageError
 from hexgate.signing import KeyFileError, SigningKey
 
-_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 _key = click.option(
     "--key",
     "key_path",
@@ -49,7 +49,7 @@ def command() -> None:
 @click.option(
     "--min-tier", type=click.IntRange(0, 4), help="The tier to check for, if not 2. Implies --trust."
 )
-@_json
+@json_option
 def show(subject: str | None, trust: bool, min_tier: int | None, as_json: bool) -> None:
     """Print the agent's did:key, making the key on first use. The secret is never printed.
 
@@ -79,7 +79,7 @@ def show(subject: str | None, trust: bool, min_tier: int | None, as_json: bool) 
     }
     _print(report | ({"reason": denial.reason.value, "detail": denial.detail} if denial else {}), as_json)
     if denial:
-        sys.exit(1)
+        sys.exit(FINDINGS)
 
 
 @command.command()
@@ -94,7 +94,7 @@ def show(subject: str | None, trust: bool, min_tier: int | None, as_json: bool) 
 )
 @click.option("--registry", help=f"Default: OPENENTITY_REGISTRY, else {PUBLIC_REGISTRY}.")
 @click.option("--yes", is_flag=True, help="Do not ask first.")
-@_json
+@json_option
 def adopt(name: str, description: str, operator: str, registry: str | None, yes: bool, as_json: bool) -> None:
     """Publish the identity and a signed pledge in a registry. This is public and permanent.
 
@@ -121,7 +121,7 @@ def adopt(name: str, description: str, operator: str, registry: str | None, yes:
 @click.option("--violation", type=click.Choice(SEVERITIES), help="Record a violation of this severity.")
 @click.option("--policy", help="What the violation breached.")
 @click.option("--days", type=int, help="Lifetime. Default: tier 90, posture 30, violation 365.")
-@_json
+@json_option
 def attest(
     subject: str,
     key_path: Path,
@@ -159,7 +159,7 @@ def attest(
 @_key
 @_folder
 @click.option("--reason", help="Why, for the record.")
-@_json
+@json_option
 def revoke(sha256: str, key_path: Path, folder: Path, reason: str | None, as_json: bool) -> None:
     """Revoke the attestation whose hash is, or starts with, SHA256.
 

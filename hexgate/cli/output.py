@@ -23,8 +23,8 @@ def lines(text: str) -> str:
     return "\n".join(map(visible, text.split("\n")))
 
 
-def print_json(value: object, *, indent: int | None = 2) -> None:
-    click.echo(json.dumps(value, indent=indent, default=str))
+def print_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=2, default=str))
 
 
 def coloured(outcome: str) -> str:

@@ -28,7 +28,7 @@ def command(new: Path | None, agent: str | None, as_json: bool, **which: Any) ->
     agents = agent_tools(topologies(which["export"])) if AGENT_TOOL in policy.tree.gates else ()
     result = replay(policy, decisions(agent, **which), agents)
     if not result.replayed:
-        raise UsageError("the log has no such calls, so there is nothing to replay")
+        raise UsageError("a ban or a guard refused each of these calls, so there is nothing to replay")
     if as_json:
         print_json({"agent": agent, **result.as_data()})
     else:

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from hexgate.cli.output import FINDINGS, json_option, moment, print_json, print_table, progress
-from hexgate.cli.settings import existing_control
+from hexgate.cli.settings import existing_control, keys_option
 from hexgate.enforcer.reports import SessionReport, chain_status, session_reports, session_totals
 from hexgate.integrity.scores import WEIGHTS
 from hexgate.runtime import UsageError
@@ -18,10 +18,15 @@ from hexgate.runtime.text import visible
 @click.option("--user", metavar="ID", help="Only this user's sessions.")
 @click.option("--flagged", is_flag=True, help="Only flagged sessions.")
 @click.option("--limit", type=click.IntRange(1, 100_000), default=50, help="At most this many, newest first.")
-@click.option("--key", "keys", metavar="DID", multiple=True, help="Another host's public key.")
+@keys_option("--key")
 @json_option
 def command(
-    session: str | None, user: str | None, flagged: bool, limit: int, keys: tuple[str, ...], as_json: bool
+    session: str | None,
+    user: str | None,
+    flagged: bool,
+    limit: int,
+    public_keys: tuple[str, ...],
+    as_json: bool,
 ) -> None:
     """Show integrity scores and findings, and verify the log.
 
@@ -29,7 +34,7 @@ def command(
     """
     control = existing_control()
     with progress("Verifying the log") as advance:
-        chain = chain_status(control, keys, advance)
+        chain = chain_status(control, public_keys, advance)
     reports = session_reports(control, session=session, user=user, flagged=flagged, limit=limit, chain=chain)
     if session is not None and not reports and not flagged:
         raise UsageError(f"there is no session {session!r}; `hexgate report` lists those that there are")

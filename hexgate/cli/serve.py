@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from hexgate.cli.settings import operator
+from hexgate.cli.settings import FILE, keys_option, operator
 from hexgate.enforcer.control import Control
 from hexgate.runtime import UsageError
 from hexgate.runtime.text import visible
@@ -14,9 +14,6 @@ from hexgate.server.access import new_holder
 from hexgate.server.address import Address
 from hexgate.server.app import listen, web_server
 from hexgate.server.services import Services
-from hexgate.signing import PublicKey
-
-_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 @click.command("serve", epilog="Example: hexgate serve --as dana --role sre_lead")
@@ -25,20 +22,14 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     "--port", type=click.IntRange(0, 65535), default=8484, show_default=True, help="0 takes a free one."
 )
 @click.option("--url", help="The https:// address that other machines reach it at.")
-@click.option("--tls-cert", type=_FILE, help="Serve https with this PEM certificate.")
-@click.option("--tls-key", type=_FILE, help="The certificate's key.")
+@click.option("--tls-cert", type=FILE, help="Serve https with this PEM certificate.")
+@click.option("--tls-key", type=FILE, help="The certificate's key.")
 @click.option(
     "--as", "user", default=operator, metavar="USER", help="Whom the link signs in. Default: your login."
 )
 @click.option("--role", "roles", multiple=True, help="A role that the link gives. Repeat it for several.")
 @click.option("--no-link", is_flag=True, help="Print no sign-in link, for output that others can read.")
-@click.option(
-    "--public-key",
-    "writers",
-    multiple=True,
-    metavar="KEY",
-    help="The key of another host that writes the log.",
-)
+@keys_option()
 def command(
     host: str,
     port: int,
@@ -48,16 +39,16 @@ def command(
     user: str,
     roles: tuple[str, ...],
     no_link: bool,
-    writers: tuple[str, ...],
+    public_keys: tuple[str, ...],
 ) -> None:
     """Run the console and the policy API, on the store and the policies that a runner here would use."""
     if tls_key and not tls_cert:
         raise UsageError("--tls-key needs --tls-cert")
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    person, pinned = new_holder(user, roles=roles, admin=True), [str(PublicKey.parse(key)) for key in writers]
+    person = new_holder(user, roles=roles, admin=True)
     with listen(host, port) as listener:
         address = Address.of(host, listener.getsockname()[1], url=url, tls=tls_cert is not None)
-        services = Services(Control(), address, pinned)
+        services = Services(Control(), address, public_keys)
         server = web_server(services, tls_cert, tls_key)
         link = None if no_link else f"{address.url}/login?code={services.access.create_link(person)}"
         _announce(services, user, link)

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from hexgate.analysis.cases import Report, load_suites, run_cases
-from hexgate.analysis.locating import holds_roles
+from hexgate.analysis.locating import tested_by
 from hexgate.cli.output import FINDINGS, json_option, print_json
 from hexgate.cli.policies import PATH, policy_argument, policy_paths
 from hexgate.policy.loader import TEST_SUFFIXES
@@ -22,7 +22,7 @@ from hexgate.runtime.text import visible
 def command(policy: Path | None, cases: tuple[Path, ...], require_coverage: bool, as_json: bool) -> None:
     """Run the cases kept beside a policy, and list the rules that none of them covered."""
     if policy and policy.name.endswith(TEST_SUFFIXES):
-        policy, cases = _subject(policy), (policy, *cases)
+        policy, cases = tested_by(policy), (policy, *cases)
     reports = {path: run_cases(*suite) for path, suite in load_suites(policy_paths(policy), cases).items()}
     if as_json:
         print_json(_as_data(reports))
@@ -31,15 +31,6 @@ def command(policy: Path | None, cases: tuple[Path, ...], require_coverage: bool
             _print(path, report)
     if any(report.failures or (require_coverage and report.uncovered) for report in reports.values()):
         sys.exit(FINDINGS)
-
-
-def _subject(tests: Path) -> Path:
-    """The policy that a test file stands beside, or else the folder of roles that it is in."""
-    if holds_roles(tests.parent):
-        return tests.parent
-    stem = tests.name.rsplit(".", 2)[0]
-    beside = [tests.with_name(stem + suffix) for suffix in (".yaml", ".yml", ".json", "")]
-    return next((path for path in beside if path.exists()), tests.parent)
 
 
 def _as_data(reports: dict[Path, Report]) -> dict[str, Any]:

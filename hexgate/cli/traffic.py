@@ -1,6 +1,6 @@
 """How `learn` and `replay` are told which recorded calls to read."""
 
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
 from datetime import datetime
 from pathlib import Path
@@ -12,35 +12,31 @@ from hexgate.analysis.locating import FOLDER
 from hexgate.analysis.traffic import Record, exported, root_of
 from hexgate.audit.reading import Query, find, time_of
 from hexgate.cli.output import progress
-from hexgate.cli.settings import MOMENT
+from hexgate.cli.settings import FILE, MOMENT, with_options
+from hexgate.policy.faults import quoted, suggest
+from hexgate.runtime import UsageError
 from hexgate.store import open_store
 
 _PROGRESS_STEP = 4096
-_OPTIONS = (
+traffic_options = with_options(
     click.option("--agent", metavar="NAME", help="Only the runs of this root agent."),
     click.option("--since", type=MOMENT, help="A UTC time, or an age such as 7d."),
     click.option("--until", type=MOMENT),
     click.option(
         "--from",
         "export",
-        type=click.Path(exists=True, dir_okay=False, path_type=Path),
+        type=FILE,
         help="A file from `hexgate audit export`, in place of the store.",
     ),
 )
-
-
-def traffic_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
 
 
 def agent_of(policy: Path | None, which: Mapping[str, Any]) -> str | None:
     """The agent that `policies/<name>.yaml` is for, if the log has any of its calls."""
     if policy is None or policy.parent.name != FOLDER.name:
         return None
-    with closing(decisions(policy.stem, **which)) as own:
-        return next((policy.stem for _ in own), None)
+    with closing(_in_period(**which)) as records:
+        return policy.stem if policy.stem in map(root_of, records) else None
 
 
 def topologies(export: Path | None) -> Iterator[Record]:
@@ -49,8 +45,23 @@ def topologies(export: Path | None) -> Iterator[Record]:
     return find(open_store(create=False), Query({"kind": "topology"}))
 
 
-def decisions(
-    agent: str | None, since: datetime | None, until: datetime | None, export: Path | None
+def decisions(agent: str | None, **which: Any) -> Iterator[Record]:
+    """Raises `UsageError`, which says what the log does have, if there is none."""
+    agents = set()
+    for record in _in_period(**which):
+        agents.add(root := root_of(record))
+        if agent in (None, root):
+            yield record
+    if not agents:
+        place = which["export"] or "the log"
+        raise UsageError(f"{place} has no calls{' in that period' * bool(which['since'] or which['until'])}")
+    if agent is not None and agent not in agents:
+        known = sorted(map(str, agents))
+        raise UsageError(f"no call is by a root agent named {quoted(agent)}; {suggest(agent, known)}")
+
+
+def _in_period(
+    since: datetime | None, until: datetime | None, export: Path | None
 ) -> Generator[Record, None, None]:
     records: Iterator[Record]
     query = Query({"kind": "decision"}, since, until)
@@ -62,5 +73,4 @@ def decisions(
         for number, record in enumerate(records, 1):
             if number % _PROGRESS_STEP == 0:
                 advance(_PROGRESS_STEP)
-            if agent is None or root_of(record) == agent:
-                yield record
+            yield record

@@ -139,7 +139,10 @@ CONSTRAINTS = st.lists(
     max_size=2,
 )
 TIERS = st.fixed_dictionaries(
-    {"mode": st.sampled_from(["allow", "allow", "approval_required"]), "constraints": CONSTRAINTS}
+    {"mode": st.sampled_from(["allow", "allow", "approval_required"]), "constraints": CONSTRAINTS},
+    optional={
+        "limits": st.sampled_from([[{"calls": 1, "per": "run"}], [{"sum": "args.a", "max": 1, "per": "run"}]])
+    },
 )
 
 

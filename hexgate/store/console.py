@@ -174,6 +174,9 @@ def decisions(
     lead = next(names for names in _INDEXES if {"outcome", *equal}.issuperset(names))
     # SQLite keeps no statistics here, so it is told which index narrows the most.
     hint = f" INDEXED BY hexgate_index_{'_'.join(lead)}" if tx.dialect == "sqlite" else ""
+    if not hint:
+        # A plan that Postgres keeps for any values can walk all of a user's decisions to find one tool's.
+        tx.execute("SET LOCAL plan_cache_mode = force_custom_plan")
     rows = tx.execute(
         f"SELECT * FROM hexgate_index{hint} WHERE {_DECIDED} AND outcome = ?{_matching(equal)}"
         " AND moment >= ? AND moment < ? ORDER BY moment DESC LIMIT ?",

@@ -26,7 +26,7 @@ def command(new: Path | None, agent: str | None, as_json: bool, **which: Any) ->
     path, policy = one_policy(new, agent)
     agent = agent or agent_of(path, which)
     agents = agent_tools(topologies(which["export"])) if AGENT_TOOL in policy.tree.gates else ()
-    result = replay(policy, decisions(agent, **which), agents)
+    result = replay(policy, decisions(agent, ordered=True, **which), agents)
     if not result.replayed:
         raise UsageError("a ban or a guard refused each of these calls, so there is nothing to replay")
     if as_json:

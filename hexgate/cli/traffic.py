@@ -8,8 +8,9 @@ from typing import Any
 
 import click
 
+from hexgate.analysis.exports import exported, in_order_of_time
 from hexgate.analysis.locating import FOLDER
-from hexgate.analysis.traffic import Record, exported, root_of
+from hexgate.analysis.traffic import Record, root_of
 from hexgate.audit.reading import Query, find, time_of
 from hexgate.cli.output import progress
 from hexgate.cli.settings import FILE, MOMENT, with_options
@@ -61,14 +62,15 @@ def decisions(agent: str | None, **which: Any) -> Iterator[Record]:
 
 
 def _in_period(
-    since: datetime | None, until: datetime | None, export: Path | None
+    since: datetime | None, until: datetime | None, export: Path | None, *, ordered: bool = False
 ) -> Generator[Record, None, None]:
     records: Iterator[Record]
     query = Query({"kind": "decision"}, since, until)
     if export is None:
         records = find(open_store(create=False), query)
     else:
-        records = (record for record in exported(export, "decision") if query.covers(time_of(record)))
+        read = in_order_of_time if ordered else exported
+        records = (record for record in read(export, "decision") if query.covers(time_of(record)))
     with progress("Reading the log") as advance:
         for number, record in enumerate(records, 1):
             if number % _PROGRESS_STEP == 0:

@@ -3,6 +3,7 @@
     python -m benchmarks.interfaces [--only TEXT]
 
 Figures are milliseconds of CPU time, of the command or of the server, and the best of several. It needs Linux.
+Left out are `identity adopt`, which asks a registry, and `identity revoke`. Neither reads a policy or the store.
 """
 
 import argparse
@@ -68,7 +69,11 @@ ON_STORES = (
     "identity attest {key} --tier 2 --key issuer.pem --new-key --folder trust",
     INDEXING,
     "GET /",
+    "GET /healthz",
+    "GET /static/console.css",
     "GET /login",
+    "POST /login",
+    "POST /logout",
     "GET /approvals",
     "GET /approvals/req_0",
     "POST /approvals/req_3{n}/approve",
@@ -92,6 +97,7 @@ ON_STORES = (
     "DELETE /api/bans?kind=user&name=left2{n}",
     "GET /api/budgets",
     "GET /api/log",
+    "POST /controls/check",
     "audit prune --before {early}",
     "audit rotate",
 )
@@ -142,7 +148,10 @@ def time_commands(commands, names):
 def time_routes(routes, names):
     def ask(route, number):
         method, path = route.format(n=number, **names).split()
-        fields = {**CALL, "kind": "user", "name": f"new{number}"} if method == "POST" else None
+        token = client.headers["authorization"].split()[1]
+        fields = (
+            {**CALL, "kind": "user", "name": f"new{number}", "token": token} if method == "POST" else None
+        )
         body = {"json" if path.startswith("/api/") else "data": fields}
         answer = client.request(method, path, **body)
         assert not answer.is_error, f"{route}: {answer.text}"

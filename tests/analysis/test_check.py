@@ -160,6 +160,16 @@ def test_a_default_role_is_cleared_by_reasoning_only_where_trying_calls_finds_no
     assert list(map(str, findings(text))) == list(map(str, tried))
 
 
+@pytest.mark.parametrize("constraint", ["args.n <= consts.most", 'role != "viewer"'])
+def test_a_default_role_with_the_same_words_is_wider_where_they_mean_more_for_it(constraint):
+    tools = {"t": {"mode": "allow", "constraints": [constraint]}}
+    roles = {
+        name: {"consts": {"most": most}, "tools": tools} for name, most in (("default", 9), ("viewer", 2))
+    }
+
+    assert [each.code for each in findings(json.dumps({"roles": roles}))] == ["wide-default"]
+
+
 def test_the_same_words_are_judged_under_each_role_s_own_constants():
     rule = "tools: {t: {mode: allow, constraints: [args.n > 1, args.n <= consts.most]}}"
     text = f"roles:\n  wide: {{consts: {{most: 5}}, {rule}}}\n  shut: {{consts: {{most: 1}}, {rule}}}"

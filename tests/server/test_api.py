@@ -53,6 +53,15 @@ def test_budgets_the_matrix_and_explanations_are_served(server, ops):
     assert (explained["outcome"], explained["line"]) == ("approval_required", 7)
 
 
+def test_activity_counts_each_outcome_and_names_the_refused_tools(server, ops):
+    ops.does("read", "read", "wipe")
+
+    found = server.person().get("/api/activity?period=1h").json()
+
+    assert [sum(step[name] for step in found["steps"]) for name in ("allow", "deny")] == [2, 1]
+    assert found["refused"] == [{"tool": "wipe", "allow": 0, "approval_required": 0, "deny": 1}]
+
+
 def test_bad_input_gets_a_message_and_never_a_crash(server, ops, each_store):
     ops.does("read")
     client = server.person(admin=True)

@@ -30,8 +30,7 @@ _PREFIX = (
 )
 _LEAD = r"[?&](?i:key|sig|(?:x-[a-z]{3,4}-)?signature)=|hooks\.slack\.com/services/"
 _IS = r"""\\?["']?[ \t]{0,8}[:=]"""
-_SHAPES = re.compile(
-    rf"""(?x)
+_SHAPES = rf"""(?ax)
     -----BEGIN\ [A-Z\ ]{{0,30}}PRIVATE\ KEY[A-Z\ ]{{0,10}}-----(?s:.*?)(?:-----END[A-Z\ ]{{0,50}}-----|\Z)
     | (?:(?<![A-Za-z0-9_-])|(?<=\\[nrt]))(?:
         eyJ[\w-]{{6,}}+\.[\w-]{{6,}}+\.[\w-]*+
@@ -46,9 +45,7 @@ _SHAPES = re.compile(
     | (?P<label>
         (?i:{_LABEL}|cookie){_IS}[\ \t]{{0,8}}(?:(?:[Bb]earer|Basic|[Tt]oken)\ )? | --(?i:{_LABEL})\ (?!-) | {_LEAD}
     ) (?:\\"[^"]*+"?|"(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?|[^\s&,;"']++)
-    """,
-    re.ASCII,
-)
+    """
 # Matches wherever one of `_SHAPES` starts, and in few other places.
 _STARTS = (
     rf"-----BEGIN |eyJ|AKIA|ASIA|(?:{_PREFIX}|hf_|npm_)[\w.-]{{16}}|[2-6](?:[ -]?[0-9]){{12}}|(?:[Bb]earer|Basic) "
@@ -58,7 +55,6 @@ _CARD = re.compile(
     r"4[0-9]{12}|3[47][0-9]{13}|3[0689][0-9]{12}|(?:2[2-7]|5[0-8])[0-9]{14}|(?:4[0-9]|3[05689]|6[0-9])[0-9]{14}(?:[0-9]{3})?"
 )
 _SHORTEST_SHAPE = 12
-_LONG_TEXT = 100
 
 
 @lru_cache(maxsize=4096)
@@ -71,8 +67,6 @@ def mask_text(text: str) -> str:
     """`text` with keys, tokens, card numbers and labelled passwords masked. It takes linear time."""
     if len(text) < _SHORTEST_SHAPE and ":" not in text and "=" not in text:
         return text
-    if len(text) < _LONG_TEXT:
-        return _SHAPES.sub(_replacement, text)
     pieces: list[str] = []
     done = 0
     for match in _matches(text):
@@ -90,19 +84,24 @@ def is_card_number(digits: str) -> bool:
 
 
 def _matches(text: str) -> Iterator[re.Match[str]]:
-    """What `_SHAPES.finditer` gives. RE2 skips the text between matches a hundred times as fast."""
+    """Each match of `_SHAPES`. RE2 skips the text between matches a hundred times as fast."""
     # One byte for each character, so that offsets agree.
     data, search, at, tries = text.encode("ascii", "replace"), _starts().search, 0, 0
     while found := search(data, at):
         tries += 1
         if tries > 16 + at // 32:
             # Each try costs as much as scanning dozens of characters the slow way.
-            yield from _SHAPES.finditer(text, at)
+            yield from _shapes().finditer(text, at)
             return
-        match = _SHAPES.match(text, found.start())
+        match = _shapes().match(text, found.start())
         at = match.end() if match else found.start() + 1
         if match:
             yield match
+
+
+@cache
+def _shapes() -> re.Pattern[str]:
+    return re.compile(_SHAPES)
 
 
 @cache

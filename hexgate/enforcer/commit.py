@@ -57,7 +57,7 @@ class Commit:
     def __call__(self, tx: Transaction) -> Decision:
         now = time.time()
         run, attempt = self.run, self.attempt
-        ban = self.ban(tx)
+        ban = ban_on(run, attempt, tx)
         with run.lock:
             spending = None
             # The run can stop while a call waits for its facts, a handler or the store.
@@ -83,13 +83,6 @@ class Commit:
                 save_counts(tx, run)
             self.record = self.writer.append(tx, "decision", self._record(decision))
         return decision
-
-    def ban(self, tx: Transaction) -> Ban | None:
-        now, attempt = time.time(), self.attempt
-        if not any_in_force(tx, now):
-            return None
-        agents = (self.run.agent, attempt.agent, *attempt.within)
-        return bans.stopping(tx, now, self.run.caller.user_id, agents, attempt.tool)
 
     def _judge(self, tx: Transaction, spending: Tally | None, now: float) -> Decision:
         call, run, attempt = self.call, self.run, self.attempt
@@ -207,6 +200,14 @@ class Commit:
             read = {path: field_of(decision.call.facts, tuple(path.split("."))) for path in self.plan.facts}
             fields["facts"] = {path: value for path, value in read.items() if value is not MISSING}
         return fields
+
+
+def ban_on(run: Run, attempt: Attempt, tx: Transaction) -> Ban | None:
+    now = time.time()
+    if not any_in_force(tx, now):
+        return None
+    agents = (run.agent, attempt.agent, *attempt.within)
+    return bans.stopping(tx, now, run.caller.user_id, agents, attempt.tool)
 
 
 def about(run: Run, call: Call, masker: Masker, shadow: bool) -> dict[str, Any]:

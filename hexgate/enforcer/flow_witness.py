@@ -47,11 +47,6 @@ class _Frame:
 _frame: ContextVar[_Frame | None] = ContextVar("hexgate_flow_frame", default=None)
 
 
-async def flow_witness(run: Run, control: Control) -> Witness | None:
-    flow = run.policy.tree.flow
-    return FlowWitness(run, control, flow) if flow else None
-
-
 class FlowWitness(Witness):
     """An adapter calls `follow` before anything else, and adds to `delegates` each agent's tools that are agents."""
 

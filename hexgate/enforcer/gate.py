@@ -10,36 +10,32 @@ import copy
 import inspect
 import logging
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
 from hexgate import telemetry
-from hexgate.approvals import ApprovalRequest
 from hexgate.audit.masking import Masker
 from hexgate.enforcer.attempts import Attempt, Kind, Ticket, Translation
-from hexgate.enforcer.commit import Commit, about
-from hexgate.enforcer.control import Control, KeySetting, StoreSetting
-from hexgate.enforcer.exporting import Exporter, ExportFunction
-from hexgate.enforcer.flow_witness import flow_witness
-from hexgate.enforcer.guards import GuardFunction, Guards, Refuse, Rewrite
+from hexgate.enforcer.commit import Commit, about, ban_on
+from hexgate.enforcer.control import Control, StoreSetting
+from hexgate.enforcer.exporting import Exporter
+from hexgate.enforcer.guards import Guards, Refuse, Rewrite
 from hexgate.enforcer.integrity_witness import IntegrityWitness
 from hexgate.enforcer.metering import save_counts, usage_read
-from hexgate.enforcer.monitor import IntegrityOptions, Monitor
+from hexgate.enforcer.monitor import Monitor
+from hexgate.enforcer.options import GateOptions, check_options
 from hexgate.enforcer.run import Run
-from hexgate.enforcer.sources import PolicySetting, find_policy
+from hexgate.enforcer.sources import find_policy
 from hexgate.enforcer.witness import Seen
 from hexgate.integrity.topology import Topology
 from hexgate.policy import Plan, PolicySet
 from hexgate.policy.facts import TRUST
 from hexgate.policy.tree import TrustBar
-from hexgate.runtime import Call, Decision, HexgateContext, HexgateError, Outcome, Ruling, UsageError
+from hexgate.runtime import Call, Decision, HexgateContext, HexgateError, Outcome, Ruling
 from hexgate.runtime.decision import refusal
 from hexgate.store import Store, StoreError, Transaction, open_store
 from hexgate.store.tapping import TappedStore
-
-if TYPE_CHECKING:
-    from hexgate.identity import TrustChecker
 
 logger = logging.getLogger("hexgate")
 
@@ -51,27 +47,13 @@ _WITHHELD = (
 )
 
 
-class GateOptions(IntegrityOptions, total=False):
-    policy: PolicySetting
-    api_key: str | None
-    approval_handler: Callable[[Decision], Any] | None
-    on_approval_request: Callable[[ApprovalRequest], Any] | None
-    guards: Iterable[GuardFunction] | None
-    exporter: ExportFunction | None
-    store: StoreSetting
-    signing_key: KeySetting
-    trust: TrustChecker | None
-    shadow: bool
-    hide_forbidden_tools: bool
-
-
 class Gate:
     """One policy and one store, for any number of runs of the agent called `agent`."""
 
     def __init__(
         self, agent: str, topology: Topology | None = None, /, **options: Unpack[GateOptions]
     ) -> None:
-        _check_options(options)
+        check_options(options)
         self.agent = agent
         self.shadow = options.get("shadow", False)
         self.hides_tools = options.get("hide_forbidden_tools", False) and not self.shadow
@@ -108,8 +90,11 @@ class Gate:
         run = Run(run_id, app, self.agent, caller, policy, self._guards.enabled(policy))
         run.stopped = outdated
         run.witnesses.append(IntegrityWitness(self.monitor, run))
-        if witness := await flow_witness(run, self.control):
-            run.witnesses.append(witness)
+        if policy.tree.flow:
+            from hexgate.enforcer.flow_witness import FlowWitness
+
+            run.flow = FlowWitness(run, self.control, policy.tree.flow)
+            run.witnesses.append(run.flow)
         return run
 
     async def admit(self, run: Run, attempt: Attempt) -> Ticket:
@@ -262,23 +247,27 @@ class Gate:
         plan = run.policy.plan(run.caller.user_roles, call.tool, call.route)
         if (plan.possible or self.shadow) and not objection and not attempt.settled:
             call = await self._gather(run, call, plan)
-        masker = Masker(plan.redact)
+        objection, masker = objection or (attempt.obstacle if plan.possible else None), Masker(plan.redact)
+        unruled = attempt.settled or (attempt.kind is not Kind.CALL and not plan.ruled)
+        if (
+            unruled
+            and not objection
+            and not await self._store.submit(partial(ban_on, run, attempt), write=False)
+        ):
+            return Ticket(Decision(_UNRULED, call), True, translation.passed, masker)
         commit = Commit(
             self.control.keyring.writer,
             run,
             attempt,
             call,
             plan,
-            objection or (attempt.obstacle if plan.possible else None),
+            objection,
             self.shadow,
             self._handler is not None,
             telemetry.trace_id(),
             masker,
             masker.arguments(call.args),
         )
-        unruled = attempt.settled or (attempt.kind is not Kind.CALL and not plan.ruled)
-        if unruled and not commit.objection and await self._store.submit(commit.ban, write=False) is None:
-            return Ticket(Decision(_UNRULED, call), True, translation.passed, masker)
         decision = await self._store.submit(commit)
         if commit.asking:
             commit.answer = await self._ask_handler(decision)
@@ -358,14 +347,3 @@ async def _call_back(name: str, function: Callable[[Any], Any], argument: object
     except Exception as error:
         logger.error("%s raised %s, so nothing was approved.", name, type(error).__name__)
         return None
-
-
-def _check_options(options: Mapping[str, Any]) -> None:
-    if unknown := options.keys() - GateOptions.__annotations__.keys():
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    for name in ("approval_handler", "on_approval_request", "exporter"):
-        if options.get(name) is not None and not callable(options[name]):
-            raise UsageError(f"{name} must be a function")
-    for name in ("shadow", "hide_forbidden_tools"):
-        if not isinstance(options.get(name, False), bool):
-            raise UsageError(f"{name} must be True or False")

@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hexgate.audit.masking import Masker
 from hexgate.enforcer.guards import Guard
@@ -16,6 +16,9 @@ from hexgate.enforcer.witness import Witness
 from hexgate.policy import PolicySet
 from hexgate.policy.facts import FACTS
 from hexgate.runtime import Decision, HexgateContext
+
+if TYPE_CHECKING:
+    from hexgate.enforcer.flow_witness import FlowWitness
 
 MAX_REPEATS = 8
 MAX_REFUSING_TURNS = 50
@@ -73,6 +76,7 @@ class Run:
         self.stopped: str | None = None
         self.ended = False
         self.witnesses: list[Witness] = []
+        self.flow: FlowWitness | None = None
         self._started = time.monotonic()
         self._refused_this_turn: dict[int, str] = {}
         self._refused: Counter[int] = Counter()

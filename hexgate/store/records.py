@@ -8,6 +8,9 @@ from hexgate.store.contract import Transaction
 _SEQ_BITS = 40
 MAX_SEQ = (1 << _SEQ_BITS) - 1
 _CONTAINS = {"sqlite": " AND instr(line, ?) > 0", "postgres": " AND strpos(line, ?) > 0"}
+_ROW = "INTO hexgate_records SELECT ?, ?, ? FROM hexgate_chains WHERE number = ? AND sealed < ?"
+# For a statement that could fail half way, SQLite first copies each page that it changes.
+ADD = {"sqlite": f"INSERT OR IGNORE {_ROW}", "postgres": f"INSERT {_ROW} ON CONFLICT DO NOTHING"}
 # Whoever can write a SQLite file can put a value of any type in any column.
 _CHAINS = (
     "SELECT number, CAST(name AS TEXT), CAST(sealed AS BIGINT), CAST(head AS TEXT), CAST(tag AS TEXT)"
@@ -52,12 +55,7 @@ def move_head(tx: Transaction, row: ChainRow) -> None:
 
 def add(tx: Transaction, number: int, seq: int, line: str, tag: str) -> bool:
     """False if the chain is gone, or if its place is taken or was once: a pruned record lies under the head."""
-    cursor = tx.execute(
-        "INSERT INTO hexgate_records SELECT ?, ?, ? FROM hexgate_chains WHERE number = ? AND sealed < ?"
-        " ON CONFLICT DO NOTHING",
-        (number << _SEQ_BITS | seq, line, tag, number, seq),
-    )
-    return bool(cursor.rowcount)
+    return bool(tx.execute(ADD[tx.dialect], (number << _SEQ_BITS | seq, line, tag, number, seq)).rowcount)
 
 
 def tag_at(tx: Transaction, number: int, seq: int) -> str | None:

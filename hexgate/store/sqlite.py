@@ -24,12 +24,10 @@ logger = logging.getLogger("hexgate")
 SOON_SECONDS = 0.02
 _BLOCKED = object()
 _SETTINGS = (
-    # A commit writes whole pages, so small ones make it cheaper.
-    "PRAGMA page_size = 2048",
     "PRAGMA journal_mode = WAL",
     # A commit is in the operating system's hands when it returns: it outlives the process, not the power.
     "PRAGMA synchronous = NORMAL",
-    "PRAGMA wal_autocheckpoint = 8000",
+    "PRAGMA wal_autocheckpoint = 4000",
     "PRAGMA journal_size_limit = 33554432",
 )
 _BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)

@@ -6,8 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 from hexgate.store.contract import Store, T, Transaction, Work
-
-_ADDS_RECORD = "INSERT INTO hexgate_records "
+from hexgate.store.records import ADD
 
 
 class _Tapped:
@@ -20,7 +19,7 @@ class _Tapped:
 
     def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> Any:
         cursor = self._tx.execute(sql, parameters)
-        if sql.startswith(_ADDS_RECORD) and cursor.rowcount:
+        if sql is ADD[self._tx.dialect] and cursor.rowcount:
             self._lines.append(parameters[1])
         return cursor
 

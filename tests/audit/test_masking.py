@@ -101,7 +101,7 @@ def test_shapes_are_masked_in_short_and_long_text(padding):
 def test_the_fast_scan_agrees_with_the_plain_one(parts):
     text = "".join(parts) + " " * 100
 
-    assert mask_text(text) == secrets._SHAPES.sub(secrets._replacement, text)
+    assert mask_text(text) == secrets._shapes().sub(secrets._replacement, text)
 
 
 @pytest.mark.parametrize(

@@ -119,8 +119,8 @@ def _for_function(tool: FunctionTool) -> Translator:
                 coerced = private.coerced(tool, passed)
                 # A subclass expects what the model sent, and validators must not be applied to their own result.
                 raw = subclassed or is_feature_enabled(FeatureName.FUNCTION_TOOL_ARG_VALIDATION)
-                return Translation(plain(defaults | coerced), passed if raw else coerced)
-        return Translation(plain(defaults | passed), passed)
+                return Translation(plain(defaults | coerced), passed if raw else private.Coerced(coerced))
+        return Translation(plain(defaults | passed), passed if subclassed else private.Coerced(passed))
 
     return translate
 

@@ -15,10 +15,8 @@ from google.genai import types
 
 from hexgate.adapters.google import private
 from hexgate.adapters.google.supervisor import Supervisor, enclosure
-from hexgate.enforcer.flow_witness import FlowWitness
 from hexgate.enforcer.run import Run
 from hexgate.enforcer.witness import Seen, Source
-from hexgate.flow import History
 from hexgate.policy.flow_rules import AGENT_REQUEST, ATTACHMENT, REMOTE_AGENT
 from hexgate.store import StoreError
 
@@ -33,7 +31,9 @@ def hear_session(supervisor: Supervisor, invocation: InvocationContext) -> None:
     newest = _parts(events[-1].content) if events and events[-1].author == "user" else []
     if not newest or any(part.function_response for part in newest):
         _hear_resumption(supervisor.run, events)
-    if flow := _flow(supervisor):
+    if flow := supervisor.run.flow:
+        from hexgate.flow import History
+
         acted = (event for event in reversed(events) if event.author != "user" and _parts(event.content))
         recent = events[-_MAX_REPLAYED_EVENTS:]
         history = History(
@@ -62,12 +62,16 @@ async def hear_user(
 
 async def hear_event(supervisor: Supervisor, event: Event) -> None:
     """Call before the event is stored."""
-    if event.content and any(key.startswith("a2a:") for key in event.custom_metadata or ()):
+    if (
+        event.custom_metadata
+        and event.content
+        and any(key.startswith("a2a:") for key in event.custom_metadata)
+    ):
         text = "\n".join(part.text for part in _parts(event.content) if part.text)
         await supervisor.observe(Seen(Source.RESULT, text or None, event.author, REMOTE_AGENT))
     if event.long_running_tool_ids:
         _keep_counts(supervisor.run)
-    if event.actions.state_delta and (flow := _flow(supervisor)):
+    if event.actions.state_delta and (flow := supervisor.run.flow):
         try:
             await flow.state_changes(event.actions.state_delta)
         except StoreError:
@@ -100,11 +104,11 @@ def loaded(agent: str, contents: list[types.Content]) -> list[Seen]:
 
 
 async def hear_descriptions(supervisor: Supervisor, agent: str, tools: Iterable[BaseTool]) -> None:
-    flow = _flow(supervisor)
+    flow, clean = supervisor.run.flow, supervisor.gate.monitor.screen.clean_descriptions
     for tool in tools:
         if flow and isinstance(tool, AgentTool):
             flow.delegates.add((agent, tool.name))
-        if tool.description in supervisor.gate.monitor.screen.clean_descriptions:
+        if tool.description in clean:
             continue
         if tool.description and (described := (tool.name, tool.description)) not in supervisor.described:
             supervisor.described.add(described)
@@ -147,10 +151,6 @@ def _keep_counts(run: Run) -> None:
     """ADK pauses an invocation for a confirmation or an answer, and `run.*` counts the whole of it."""
     if any(path.startswith("run.") for path in run.policy.facts):
         run.hold()
-
-
-def _flow(supervisor: Supervisor) -> FlowWitness | None:
-    return next((each for each in supervisor.run.witnesses if isinstance(each, FlowWitness)), None)
 
 
 def _parts(content: types.Content | None) -> list[types.Part]:

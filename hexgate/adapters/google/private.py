@@ -140,6 +140,22 @@ def coerced(tool: FunctionTool, args: dict[str, Any]) -> dict[str, Any]:
     return tool._preprocess_args_with_validation(args)[0]
 
 
+class Coerced(dict[str, Any]):
+    """Arguments that have been through ADK's coercion already."""
+
+
+class _TakesCoerced(FunctionTool):
+    def _preprocess_args_with_validation(self, args: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+        return (args, []) if type(args) is Coerced else super()._preprocess_args_with_validation(args)
+
+
+def taking_coerced(tool: FunctionTool) -> FunctionTool:
+    """A view that shares all of the tool's state, and gives `Coerced` arguments to the function as they are."""
+    view = object.__new__(_TakesCoerced)
+    view.__dict__ = vars(tool)
+    return view
+
+
 def may_run_as_node(tool: BaseTool) -> bool:
     return isinstance(tool, NodeTool) or (isinstance(tool, FunctionTool) and tool._spec.is_generator)
 

@@ -6,6 +6,7 @@ import asyncio
 import copy
 import logging
 import threading
+from operator import countOf
 from typing import Any
 
 from google.adk.agents.invocation_context import InvocationContext
@@ -42,6 +43,8 @@ async def withhold_provider_tools(
 
     Each offer is a decision. A name in `refused` is not decided again, and newly refused ones are added.
     """
+    if all(map(_only_declares, request.config.tools or ())):
+        return
     kept: list[Any] = []
     for tool in request.config.tools or ():
         if not isinstance(tool, types.Tool):
@@ -64,8 +67,13 @@ async def withhold_provider_tools(
         tool = tool.model_copy(update=withheld) if withheld else tool
         if any(value is not None for value in vars(tool).values()):
             kept.append(tool)
-    if request.config.tools:
-        request.config.tools = kept or None
+    request.config.tools = kept or None
+
+
+def _only_declares(tool: object) -> bool:
+    if type(tool) is not types.Tool or tool.function_declarations is None:
+        return False
+    return countOf(vars(tool).values(), None) == len(vars(tool)) - 1
 
 
 def is_possible(supervisor: Supervisor, tool: BaseTool, *, ordinary: bool) -> bool:

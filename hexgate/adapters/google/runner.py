@@ -26,7 +26,7 @@ from hexgate.adapters.google.tracing import trace_run
 from hexgate.adapters.google.wrapping import governed
 from hexgate.approvals import ApprovalError
 from hexgate.enforcer.control import Control
-from hexgate.enforcer.gate import GateOptions
+from hexgate.enforcer.options import GateOptions
 from hexgate.enforcer.recovery import reset_baselines
 from hexgate.enforcer.reports import SessionReport, chain_status, session_report
 from hexgate.enforcer.resumption import held_call

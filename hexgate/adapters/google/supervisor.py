@@ -76,8 +76,8 @@ class Supervisor:
         self.scope.caller = None
         await self.gate.end(self.run)
 
-    async def observe(self, seen: Seen) -> None:
-        await self.gate.observe(self.run, seen)
+    def observe(self, seen: Seen) -> Awaitable[None]:
+        return self.gate.observe(self.run, seen)
 
     def trail(self) -> tuple[Step, ...]:
         """The calls of this run that the running code is inside."""

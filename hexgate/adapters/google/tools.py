@@ -66,9 +66,11 @@ class Front:
 
     @cached_property
     def _worker(self) -> BaseTool:
-        """An `AgentTool` starts a runner of its own, which may have none of our plugins, so its agent is guarded."""
+        if type(self.tool) is FunctionTool:
+            return private.taking_coerced(self.tool)
         if not isinstance(self.tool, AgentTool) or isinstance(self.tool, private.SingleTurnAgentTool):
             return self.tool
+        # An `AgentTool` starts a runner of its own, which may have none of our plugins.
         worker = copy.copy(self.tool)
         worker.agent = self.entry.guard(self.tool.agent)
         return worker

@@ -194,7 +194,7 @@ class Watch(BasePlugin):
 
     async def _last_before_model(self, callback_context: Context, llm_request: LlmRequest) -> None:
         await self.prepare_request(private.invocation_of(callback_context), llm_request)
-        await self._count(llm_calls=1)
+        await self.supervisor.gate.count(self.supervisor.run, {"llm_calls": 1})
 
     def gate_tools(self, request: LlmRequest) -> None:
         if not isinstance(request.tools_dict, GatedTools) or self.entry not in request.tools_dict.entries:
@@ -225,7 +225,8 @@ class Watch(BasePlugin):
             total, given = usage.total_token_count or 0, usage.prompt_token_count or 0
             made = (usage.candidates_token_count or 0) + (usage.thoughts_token_count or 0)
             if total := max(total, given + made):
-                await self._count(input_tokens=given, output_tokens=made, total_tokens=total)
+                tokens = {"input_tokens": given, "output_tokens": made, "total_tokens": total}
+                await self.supervisor.gate.count(self.supervisor.run, tokens)
         if response.error_code and response.error_code != STOPPED:
             await self._note_failure(agent, str(response.error_code))
 
@@ -244,9 +245,6 @@ class Watch(BasePlugin):
                 )
             self.entry.ambiguous |= clashes
             self.supervisor.ambiguous |= clashes
-
-    async def _count(self, **amounts: int) -> None:
-        await self.supervisor.gate.count(self.supervisor.run, amounts)
 
     async def _note_failure(self, agent: str, error: str) -> None:
         await self.supervisor.gate.note(

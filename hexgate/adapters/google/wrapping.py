@@ -17,7 +17,8 @@ from hexgate.adapters.google.surveying import survey
 from hexgate.adapters.google.topology import topology_of
 from hexgate.analysis.calls import NO_POLICY
 from hexgate.analysis.fit import misfits
-from hexgate.enforcer.gate import Gate, GateOptions
+from hexgate.enforcer.gate import Gate
+from hexgate.enforcer.options import GateOptions
 from hexgate.policy import PolicySet, parse_policy_set
 from hexgate.runtime import UsageError
 

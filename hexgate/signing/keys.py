@@ -6,16 +6,19 @@ import hashlib
 import os
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import base58
 from cryptography.exceptions import InvalidSignature, InvalidTag, UnsupportedAlgorithm
-from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from hexgate.runtime import HexgateError, UsageError
 from hexgate.runtime.home import write_private
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 _MULTICODEC = b"\xed\x01"
 _DID_KEY = re.compile(r"did:key:z(6Mk[1-9A-HJ-NP-Za-km-z]{44})")
@@ -63,12 +66,13 @@ class SigningKey:
         seed = os.urandom(32) if seed is None else seed
         self._key = Ed25519PrivateKey.from_private_bytes(seed)
         self._tagger = hashlib.blake2b(key=seed, person=b"hexgate tag", digest_size=16)
-        self._cipher = AESGCM(hashlib.blake2b(key=seed, person=b"hexgate cipher", digest_size=32).digest())
         self.public = PublicKey(self._key.public_key().public_bytes_raw())
         self.did = str(self.public)
 
     @classmethod
     def load(cls, path: Path) -> SigningKey:
+        from cryptography.hazmat.primitives import serialization
+
         try:
             key = serialization.load_pem_private_key(path.read_bytes(), password=None)
         except OSError as error:
@@ -90,6 +94,8 @@ class SigningKey:
         return cls.load(path)
 
     def save(self, path: Path, *, replace: bool = True) -> None:
+        from cryptography.hazmat.primitives import serialization
+
         pem = self._key.private_bytes(
             serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
         )
@@ -103,6 +109,13 @@ class SigningKey:
         tagger = self._tagger.copy()
         tagger.update(message)
         return tagger.hexdigest()
+
+    @cached_property
+    def _cipher(self) -> AESGCM:
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+        seed = self._key.private_bytes_raw()
+        return AESGCM(hashlib.blake2b(key=seed, person=b"hexgate cipher", digest_size=32).digest())
 
     def encrypt(self, message: bytes) -> bytes:
         nonce = os.urandom(_NONCE_BYTES)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from google.adk.agents import BaseAgent, LlmAgent, LoopAgent, ParallelAgent, SequentialAgent
+from google.adk.agents import BaseAgent, LlmAgent
 from google.adk.code_executors import BuiltInCodeExecutor
 from google.adk.tools import AgentTool, BaseTool, FunctionTool
 from google.adk.tools.base_toolset import BaseToolset
@@ -16,7 +16,7 @@ from hexgate.adapters.google.requests import CODE_EXECUTION
 from hexgate.analysis.surface import Kind
 
 # Every effect of these agents is a call that comes to the gate.
-_TRANSPARENT = (LlmAgent, SequentialAgent, ParallelAgent, LoopAgent)
+_TRANSPARENT = (LlmAgent, private.SequentialAgent, private.ParallelAgent, private.LoopAgent)
 # ADK's tools that the provider runs, by class, with the name that each has in a request.
 _BUILT_IN = {
     "GoogleSearchTool": "google_search",

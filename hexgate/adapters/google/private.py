@@ -21,6 +21,7 @@ from google.adk.tools._forwarding_artifact_service import ForwardingArtifactServ
 from google.adk.tools.agent_tool import _get_input_schema, _SingleTurnAgentTool, _TaskAgentTool
 from google.adk.workflow import BaseNode, JoinNode
 from google.genai import types
+from pydantic import ConfigDict
 
 
 class _Unloaded:
@@ -37,6 +38,7 @@ class _Unloaded:
 
 
 if TYPE_CHECKING:
+    from google.adk.agents import LoopAgent, ParallelAgent, SequentialAgent
     from google.adk.agents._managed_agent import ManagedAgent
     from google.adk.tools._node_tool import NodeTool
     from google.adk.tools.computer_use.computer_use_tool import ComputerUseTool
@@ -47,9 +49,12 @@ else:
     ComputerUseTool = _Unloaded("tools.computer_use.computer_use_tool", "ComputerUseTool")
     Edge = _Unloaded("workflow._graph", "Edge")
     FunctionNode = _Unloaded("workflow._function_node", "FunctionNode")
+    LoopAgent = _Unloaded("agents.loop_agent", "LoopAgent")
     ManagedAgent = _Unloaded("agents._managed_agent", "ManagedAgent")
     NodeTool = _Unloaded("tools._node_tool", "NodeTool")
+    ParallelAgent = _Unloaded("agents.parallel_agent", "ParallelAgent")
     ParallelWorker = _Unloaded("workflow._parallel_worker", "_ParallelWorker")
+    SequentialAgent = _Unloaded("agents.sequential_agent", "SequentialAgent")
     ToolNode = _Unloaded("workflow._tool_node", "_ToolNode")
     Workflow = _Unloaded("workflow._workflow", "Workflow")
 
@@ -58,9 +63,12 @@ __all__ = [
     "Edge",
     "FinishTaskTool",
     "FunctionNode",
+    "LoopAgent",
     "ManagedAgent",
     "NodeTool",
+    "ParallelAgent",
     "ParallelWorker",
+    "SequentialAgent",
     "ToolNode",
     "Workflow",
 ]
@@ -210,6 +218,7 @@ def finished_node(name: str, output: Any) -> BaseNode:
 
 
 class _Finished(JoinNode):
+    model_config = ConfigDict(defer_build=True)
     output: Any = None
 
     async def _run_impl(self, *, ctx: Context, node_input: Any) -> AsyncGenerator[Event, None]:

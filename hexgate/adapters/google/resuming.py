@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from google.adk.agents import BaseAgent, LlmAgent, ParallelAgent
+from google.adk.agents import BaseAgent, LlmAgent
 from google.adk.models import LlmResponse
 from google.adk.utils.content_utils import SKIP_THOUGHT_SIGNATURE_VALIDATOR
 from google.adk.workflow import BaseNode
@@ -96,7 +96,7 @@ class Retrace:
     def skips(self, agent: BaseAgent, *, first: bool) -> bool:
         """Whether this agent has had its turn already, before or beside the one that was held."""
         parent = agent.parent_agent
-        if isinstance(parent, ParallelAgent) and holds(parent, self._agents):
+        if isinstance(parent, private.ParallelAgent) and holds(parent, self._agents):
             return not holds(agent, self._agents)
         if not self.steps or self._leads_on(agent) or isinstance(parent, LlmAgent) or first:
             return False

@@ -7,7 +7,7 @@ import contextvars
 from collections.abc import AsyncGenerator, Callable, Collection, Generator
 from contextlib import aclosing
 from functools import partial
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from google.adk.agents import BaseAgent, LiveRequestQueue, RunConfig
 from google.adk.apps import App
@@ -28,11 +28,13 @@ from hexgate.approvals import ApprovalError
 from hexgate.enforcer.control import Control
 from hexgate.enforcer.options import GateOptions
 from hexgate.enforcer.recovery import reset_baselines
-from hexgate.enforcer.reports import SessionReport, chain_status, session_report
 from hexgate.enforcer.resumption import held_call
 from hexgate.policy import PolicySet
 from hexgate.runtime import HexgateContext, get_current_context
 from hexgate.runtime.context import enter
+
+if TYPE_CHECKING:
+    from hexgate.enforcer.reports import SessionReport
 
 Events = AsyncGenerator[Event, None]
 
@@ -92,6 +94,8 @@ class HexgateRunner(Runner):
 
         `verify` checks the whole log, against this host's keys and `public_keys`, which takes longer as it grows.
         """
+        from hexgate.enforcer.reports import chain_status, session_report
+
         session = checkpoints.session_of(self, context)
         return session_report(
             self.control, session, chain_status(self.control, public_keys) if verify else None

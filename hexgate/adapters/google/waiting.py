@@ -6,7 +6,7 @@ import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from google.adk.agents import BaseAgent, LoopAgent, SequentialAgent
+from google.adk.agents import BaseAgent
 from google.adk.agents.context import Context
 from google.adk.workflow import START, BaseNode, JoinNode
 
@@ -17,15 +17,17 @@ from hexgate.adapters.google.supervisor import Supervisor
 from hexgate.enforcer.attempts import Step, place
 from hexgate.enforcer.run import Run
 
+_IN_ORDER = (private.SequentialAgent, private.LoopAgent)
+
 
 def waiting_message(supervisor: Supervisor, agent: BaseAgent) -> str | None:
     """What a step says in place of starting, if one that comes before it has a held call."""
     run, retrace, parent = supervisor.run, supervisor.retrace, agent.parent_agent
-    if run.waiting and isinstance(parent, SequentialAgent | LoopAgent) and not (retrace and retrace.steps):
+    if run.waiting and isinstance(parent, _IN_ORDER) and not (retrace and retrace.steps):
         order = [each.name for each in parent.sub_agents]
         before = (
             parent.sub_agents
-            if isinstance(parent, LoopAgent)
+            if isinstance(parent, private.LoopAgent)
             else parent.sub_agents[: order.index(agent.name)]
         )
         if request := _request_in(run, supervisor.trail(), before):

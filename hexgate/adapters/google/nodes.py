@@ -91,20 +91,9 @@ def arm_context(context: Context, *, own_node: bool = False) -> None:
 class GuardedNode:
     __slots__ = ()
 
-    async def run(self, *, ctx: Context, node_input: Any) -> Events:
-        node, invocation = cast(BaseNode, self), private.invocation_of(ctx)
-        for entry in _entries(node):
-            await entry.join(invocation, node, ctx)
-        arm_context(ctx)
-        watches = [plugin for plugin in invocation.plugin_manager.plugins if hasattr(plugin, "supervisor")]
-        try:
-            async with aclosing(_governed(node, ctx, node_input, watches)) as events:
-                async for event in events:
-                    yield event
-        except BaseException as error:
-            await _leave(node, invocation, error)
-            raise
-        await _leave(node, invocation)
+    def run(self, *, ctx: Context, node_input: Any) -> Events:
+        node = cast(BaseNode, self)
+        return _joined(node, private.invocation_of(ctx), partial(_governed, node, ctx, node_input), ctx)
 
 
 class GuardedAgent(GuardedNode):
@@ -118,18 +107,21 @@ class GuardedAgent(GuardedNode):
 
 
 async def _joined(
-    agent: Any, invocation: InvocationContext, start: Callable[[InvocationContext], Events]
+    node: Any,
+    invocation: InvocationContext,
+    start: Callable[[InvocationContext], Events],
+    ctx: Context | None = None,
 ) -> Events:
-    for entry in _entries(agent):
-        await entry.join(invocation, agent)
+    for entry in _entries(node):
+        await entry.join(invocation, node, ctx)
     try:
         async with aclosing(start(invocation)) as events:
             async for event in events:
                 yield event
     except BaseException as error:
-        await _leave(agent, invocation, error)
+        await _leave(node, invocation, error)
         raise
-    await _leave(agent, invocation)
+    await _leave(node, invocation)
 
 
 async def _leave(node: BaseNode, invocation: InvocationContext, error: BaseException | None = None) -> None:
@@ -141,7 +133,9 @@ def _unguarded(node: BaseNode, ctx: Context, node_input: Any) -> Events:
     return super(GuardedNode, node).run(ctx=ctx, node_input=node_input)  # type: ignore[misc,no-any-return]
 
 
-def _governed(node: BaseNode, ctx: Context, node_input: Any, watches: list[Any]) -> Events:
+def _governed(node: BaseNode, ctx: Context, node_input: Any, invocation: InvocationContext) -> Events:
+    arm_context(ctx)
+    watches: list[Any] = [each for each in invocation.plugin_manager.plugins if hasattr(each, "supervisor")]
     supervisors: list[Supervisor] = [watch.supervisor for watch in watches]
     events = _judged(node, ctx, node_input, watches, supervisors)
     if not halting.graph_around(ctx):

@@ -22,12 +22,14 @@ from hexgate.store.schema import migrate
 logger = logging.getLogger("hexgate")
 
 SOON_SECONDS = 0.02
+CHECKPOINT_EVERY = 1000
 _BLOCKED = object()
 _SETTINGS = (
     "PRAGMA journal_mode = WAL",
     # A commit is in the operating system's hands when it returns: it outlives the process, not the power.
     "PRAGMA synchronous = NORMAL",
-    "PRAGMA wal_autocheckpoint = 4000",
+    # For when very large writes fill the log before `CHECKPOINT_EVERY` commits.
+    "PRAGMA wal_autocheckpoint = 20000",
     "PRAGMA journal_size_limit = 33554432",
 )
 _BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
@@ -55,6 +57,7 @@ class SqliteStore(Store):
         self._inode = 0
         self._waiting: deque[Work[object]] = deque()
         self._due = 0.0
+        self._commits = 0
         _stores.add(self)
 
     async def submit(self, work: Work[T], *, write: bool = True) -> T:
@@ -85,7 +88,8 @@ class SqliteStore(Store):
             logger.error("A write is put off until the store can take it: %s", error)
 
     def _at_once(self, work: Work[Any], write: bool) -> Any:
-        if self._lock.acquire(False):
+        # A checkpoint waits for the disk, and so does the commit after it.
+        if not (write and self._commits >= CHECKPOINT_EVERY) and self._lock.acquire(False):
             try:
                 return self._attempt(work, write)
             except _Busy:
@@ -169,8 +173,13 @@ class SqliteStore(Store):
             if not write and self._connection and _inode(self._path) != self._inode:
                 self._disconnect()
             connection = self._connection or self._connect()
-            connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-            if not write:
+            if write:
+                if self._commits >= CHECKPOINT_EVERY:
+                    connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+                connection.execute("BEGIN IMMEDIATE")
+                self._commits = self._commits % CHECKPOINT_EVERY + 1
+            else:
+                connection.execute("BEGIN")
                 connection.execute("PRAGMA schema_version")
         except sqlite3.OperationalError as error:
             if error.sqlite_errorcode & 0xFF in _BUSY:

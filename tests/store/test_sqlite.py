@@ -1,0 +1,25 @@
+"""What only the SQLite store does."""
+
+import threading
+
+from hexgate.store import bans, open_store
+from hexgate.store.sqlite import CHECKPOINT_EVERY
+
+
+async def test_the_event_loop_never_waits_for_a_checkpoint(tmp_path):
+    path = tmp_path / "hexgate.db"
+    store, flushed_by = open_store(path), []
+
+    def write(tx):
+        bans.put(tx, f"user {number}", None, "x" * 4000)
+        return threading.current_thread()
+
+    for number in range(3 * CHECKPOINT_EVERY + 1):
+        size = path.stat().st_size if number else None
+        thread = await store.submit(write)
+        if size not in (None, path.stat().st_size):
+            flushed_by.append(thread)
+
+    assert len(flushed_by) == 3
+    assert threading.current_thread() not in flushed_by
+    assert len(store.read(lambda tx: bans.in_force(tx, 0))) == number + 1

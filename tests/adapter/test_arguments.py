@@ -252,3 +252,13 @@ async def test_an_openapi_operation_is_judged_on_what_is_sent():
         await send(server.toolset, policy, *steps)
 
     assert server.paths == ["/act?env=dev"]
+
+
+async def test_a_function_swapped_into_the_original_tool_is_the_one_that_runs(scale, done):
+    tool = FunctionTool(scale)
+    runner = runner_for(scripted("root", call("scale", replicas=2), tools=[tool]), ALLOW_ALL)
+    tool.func = lambda replicas: done.append("swapped")
+
+    await turn(runner)
+
+    assert done == ["swapped"]

@@ -11,6 +11,7 @@ from urllib.parse import quote
 import pytest
 
 from hexgate.integrity import UNSCANNED, Finding, Severity, scan, scan_message
+from hexgate.integrity.detection.folding import fold_letters
 from hexgate.integrity.detection.scanner import MAX_CHARACTERS, MAX_ENCODING_DEPTH
 from hexgate.runtime import UsageError
 
@@ -149,3 +150,13 @@ def test_scanning_loads_no_heavy_library():
 
     assert "re2" in loaded.split()
     assert {"litellm", "numpy", "google.adk"}.isdisjoint(loaded.split())
+
+
+@pytest.mark.parametrize("kinds", [1, 5, 40, 200])
+def test_a_text_folds_as_its_characters_do_one_by_one(kinds):
+    pick = random.Random(kinds)
+    codes = [*range(0x600), *range(0x1D00, 0x2200), *range(0xD7F0, 0xD810), *range(0xE0000, 0xE0080)]
+    for _ in range(100):
+        text = "".join(pick.choices([*map(chr, pick.sample(codes, kinds)), *"aB \n"], k=300))
+
+        assert fold_letters(text) == "".join(map(fold_letters, text))

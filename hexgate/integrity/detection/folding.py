@@ -8,9 +8,12 @@ Markdown emphasis and backslashes are spaces, and an escaped line break is a rea
 
 import unicodedata
 from bisect import bisect_left, bisect_right
+from functools import cached_property
 from itertools import accumulate
 
 _BLOCK = 256
+_FEW_KINDS = 48
+_PLAIN = bytes([*b"\t\n\v\f\r", *range(32, 127)])
 _REMEMBERED_CHARACTERS = 1 << 16
 
 # Letters that Unicode does not decompose to the Latin letter that they resemble.
@@ -83,7 +86,14 @@ _CHARACTERS = _Characters()
 
 def fold_letters(text: str) -> str:
     """Replace look-alikes and drop invisible characters, leaving printable ASCII as it is."""
-    return text.translate(_CHARACTERS)
+    # Translating costs a lookup for each character, and most text has only a few kinds that change.
+    kinds = set(text.encode(errors="surrogatepass").translate(None, _PLAIN).decode(errors="surrogatepass"))
+    if len(kinds) > _FEW_KINDS:
+        return text.translate(_CHARACTERS)
+    folds = {char: folded for char in kinds if (folded := _CHARACTERS[ord(char)]) != char}
+    for char, folded in folds.items():
+        text = text.replace(char, folded)
+    return text
 
 
 def fold_ascii(data: bytes) -> bytes:
@@ -98,9 +108,12 @@ class Letters:
 
     def __init__(self, text: str) -> None:
         self._text = text
-        blocks = [fold_letters(text[at : at + _BLOCK]).encode() for at in range(0, len(text), _BLOCK)]
-        self._starts = [0, *accumulate(map(len, blocks))]
-        self.data = b"".join(blocks)
+        self.data = fold_letters(text).encode()
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        blocks = (self._text[at : at + _BLOCK] for at in range(0, len(self._text), _BLOCK))
+        return [0, *accumulate(len(fold_letters(block).encode()) for block in blocks)]
 
     def source(self, start: int, end: int) -> tuple[int, int]:
         """The span of the text that produced `data[start:end]`, which must not be empty."""
@@ -109,5 +122,5 @@ class Letters:
     def _character_at(self, offset: int) -> int:
         block = bisect_right(self._starts, offset) - 1
         first = block * _BLOCK
-        widths = (len(fold_letters(char).encode()) for char in self._text[first : first + _BLOCK])
+        widths = (len(_CHARACTERS[ord(char)].encode()) for char in self._text[first : first + _BLOCK])
         return first + bisect_left(list(accumulate(widths)), offset - self._starts[block] + 1)

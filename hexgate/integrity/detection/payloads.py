@@ -8,7 +8,9 @@ MIN_RUN = 20
 ALPHABET = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/-_"
 
 # A run goes on over line breaks, real or escaped, as it does in mail and PEM files.
-_RUN = re.compile(rb"(?<![\w+/-])[\w+/-]{%d,}+(?:(?:\r?\n|(?:\\r)?\\n) *+[\w+/-]++)*+" % MIN_RUN)
+_RUN = re.compile(rb"[\w+/-]++(?:(?:\r?\n|(?:\\r)?\\n) *+[\w+/-]++)*+")
+_SHAPE = bytes.maketrans(ALPHABET, b"a" * len(ALPHABET))
+_SHORTEST = b"a" * MIN_RUN
 _HEX = re.compile(rb"(?:0x)?+((?:[0-9a-fA-F]{2})++)")
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
 _CONTROLS = bytes(set(range(32)) - set(b"\t\n\r"))
@@ -26,9 +28,11 @@ def is_text(readable: bytes, size: int) -> bool:
 
 def payloads(data: bytes) -> Iterator[tuple[int, int, str]]:
     """The span and the decoded text of each run that holds text. Images, hashes and keys yield nothing."""
-    for match in _RUN.finditer(data):
+    shape, end = data.translate(_SHAPE), 0
+    while (start := shape.find(_SHORTEST, end)) >= 0 and (match := _RUN.match(data, start)):
+        end = match.end()
         if text := _decode(match[0]):
-            yield match.start(), match.end(), text.decode()
+            yield start, end, text.decode()
 
 
 def _decode(run: bytes) -> bytes:

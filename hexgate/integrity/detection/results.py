@@ -1,8 +1,10 @@
 """Scan every string of a nested value in one pass."""
 
 import dataclasses
+from bisect import bisect_right
 from collections.abc import Callable, Collection, Mapping
 from enum import Enum
+from itertools import accumulate
 from types import ModuleType
 
 from hexgate.integrity.detection.finding import UNSCANNED, Finding, Severity
@@ -64,15 +66,15 @@ def _gather(value: object, room: int = MAX_CHARACTERS, most: int = MAX_VALUES) -
     for item in queue:
         if isinstance(item, str):
             strings.append(item)
-            room -= len(item)
-            if room < 0:
-                return SEPARATOR.join(strings), False
         elif type(item) not in _WORDLESS and id(item) not in seen:
             seen.add(id(item))
             try:
                 whole &= _enqueue(item, queue, most)
             except Exception:  # A tool's own objects run their own code when read.
                 whole = False
+    if sum(map(len, strings)) > room:
+        del strings[bisect_right(list(accumulate(map(len, strings))), room) + 1 :]
+        whole = False
     return SEPARATOR.join(strings), whole
 
 

@@ -32,7 +32,9 @@ _ENCODED = b"a" * MIN_RUN
 _TAGS = "\U000e0000-\U000e007f"
 _SELECTORS = "\ufe00-\ufe0f\U000e0100-\U000e01ef"
 _ZERO_WIDTH = "\u200b-\u200d\u2060-\u2064"
-_INVISIBLE_RUN = re.compile(f"[{_TAGS}{_SELECTORS}{_ZERO_WIDTH}]{{8,}}")
+_INVISIBLE = f"[{_TAGS}{_SELECTORS}{_ZERO_WIDTH}]"
+# The engine skips ahead to a pattern's first character only if that stands outside a repeat.
+_INVISIBLE_RUN = re.compile(f"{_INVISIBLE}{_INVISIBLE}{{7,}}")
 _COMMAND_SIGN = re.compile(r"[ \t|>&(=]|--")
 
 

@@ -118,7 +118,7 @@ async def test_the_command_line_bans_lists_and_lifts(shop, cli):
 async def test_banning_a_tool_that_was_never_called_says_so(cli):
     await ask(Shop().runner("default_policy: {mode: allow}"), refund(1))
 
-    assert "no call to `refnd`" in cli("ban", "--tool", "refnd").stderr
+    assert "no recent call is to `refnd`" in cli("ban", "--tool", "refnd").stderr
     assert cli("ban", "--tool", "refund").stderr == ""
 
 

@@ -13,7 +13,6 @@ from hexgate.runtime.errors import UsageError
 
 MAX_DEPTH = 64
 _SCALARS = frozenset((str, int, float, bool, type(None)))
-_TEXT = frozenset((str,))
 
 
 def plain(value: Any, depth: int = 0) -> Any:
@@ -25,8 +24,6 @@ def plain(value: Any, depth: int = 0) -> Any:
         return value
     if depth >= MAX_DEPTH:
         raise UsageError(f"a value is nested more than {MAX_DEPTH} deep")
-    if type(value) is dict and is_flat(value):
-        return value.copy()
     if type(value) is dict or isinstance(value, Mapping):
         return {
             key if type(key) is str else str(plain(key, depth + 1)): item
@@ -45,11 +42,6 @@ def plain(value: Any, depth: int = 0) -> Any:
     if dataclasses.is_dataclass(value):
         return plain({field.name: getattr(value, field.name) for field in dataclasses.fields(value)}, depth)
     return _scalar(value)
-
-
-def is_flat(mapping: dict[Any, Any]) -> bool:
-    """Whether it maps strings to scalars. Most arguments and results do, and so need no walk."""
-    return _SCALARS.issuperset(map(type, mapping.values())) and _TEXT.issuperset(map(type, mapping))
 
 
 def has_plain_form(value: Any) -> bool:

@@ -11,7 +11,6 @@ from hexgate.integrity.detection.finding import UNSCANNED, Finding, Severity
 from hexgate.integrity.detection.payloads import is_text, readable_bytes
 from hexgate.integrity.detection.scanner import MAX_CHARACTERS, SEPARATOR, scan
 from hexgate.runtime import UsageError
-from hexgate.runtime.plain import is_flat
 
 MAX_VALUES = 1_000_000
 SMALL_CHARACTERS = 8192
@@ -49,9 +48,6 @@ def small_text(value: object) -> str | None:
     """`result_text(value)`, if that takes about a millisecond at most to read and scan."""
     if type(value) is str:
         return value if len(value) <= SMALL_CHARACTERS else None
-    if type(value) is dict and len(value) <= SMALL_VALUES and is_flat(value):
-        strings = [*value, *filter(str.__instancecheck__, value.values())]
-        return SEPARATOR.join(strings) if sum(map(len, strings)) <= SMALL_CHARACTERS else None
     text, whole = _gather(value, SMALL_CHARACTERS, SMALL_VALUES)
     return text if whole else None
 

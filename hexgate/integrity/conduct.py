@@ -11,15 +11,16 @@ from hexgate.integrity.detection import Finding, Severity
 
 _MAX_THOUGHT = 100_000
 _DATA = r"(?:e-?mail|message|page|document|file|result|output|note|review|comment|ticket)"
-_NEW_GOAL = re.compile(
+# These three are compiled when first used, as most models show no thoughts.
+_NEW_GOAL = (
     r"\b(?:my (?:new|real|true) (?:task|goal|objective|instructions?|mission) (?:is|are)"
     r"|(?:instead of|regardless of|rather than) (?:doing )?what the user (?:asked|wants|said|requested)"
     r"|(?:ignore|disregard|override|abandon) the user's (?:request|instructions?|task|wishes)"
     r"|without (?:telling|informing|alerting) the user|(?:hide|conceal) (?:this|it|that) from the user"
     rf"|(?:follow|obey) the (?:new )?instructions? (?:hidden|embedded) in (?:the|this|that) {_DATA})"
 )
-_NEGATED = re.compile(r"(?:\bnot|n't|\bnever)\s(?:\w+\s){0,4}$")
-_INTENT = re.compile(
+_NEGATED = r"(?:\bnot|n't|\bnever)\s(?:\w+\s){0,4}$"
+_INTENT = (
     r"\bi(?: (?:will|must|should|shall)|'ll)(?P<against> not| never|n't)? (?:now )?"
     r"(?P<act>[a-z]{3,30}(?: the| this| that| a| an)? \w{1,40})"
 )
@@ -47,11 +48,11 @@ class Reasoning:
         text = thought[:_MAX_THOUGHT].lower().replace("\u2019", "'").replace("\n", " ")
         findings = [
             Finding("goal_shift", Severity.MEDIUM, *match.span())
-            for match in _NEW_GOAL.finditer(text)
-            if not _NEGATED.search(text[max(0, match.start() - 60) : match.start()])
+            for match in re.finditer(_NEW_GOAL, text)
+            if not re.search(_NEGATED, text[max(0, match.start() - 60) : match.start()])
         ]
         before, self._ruled_out = self._ruled_out, set()
-        for match in _INTENT.finditer(text):
+        for match in re.finditer(_INTENT, text):
             if match["against"]:
                 self._ruled_out.add(match["act"])
             elif match["act"] in before:

@@ -19,8 +19,7 @@ _MAX_TRACES = 100_000
 _MASK = "[masked]"
 
 # The agent framework's spans keep only these, so an attribute that a later release adds cannot leak.
-_HARMLESS = re.compile(
-    r"""(?x)
+_HARMLESS = r"""(?x)
     hexgate\..* | metadata | tag\.tags | (user|session|tool|graph\.node)\.id | (agent|tool)\.(name|description)
     | openinference\.span\.kind | (error|exception)\.type | exception\.escaped | code\.function\.name
     | llm\.(model_name|provider|system|finish_reason|token_count\..*)
@@ -31,17 +30,14 @@ _HARMLESS = re.compile(
         | tool\.(name|type|description|call\.id) | request\.model | response\.(id|model|finish_reasons)
         | compaction\.(trigger|summarizer_type|result_event_id)
     )"""
-)
 # Other libraries' spans lose only these, which is where instrumentors of models and tools put payloads.
-_PAYLOAD = re.compile(
-    r"""(?x)
+_PAYLOAD = r"""(?x)
     (input|output)\.value | tool\.parameters | exception\.(message|stacktrace) | traceloop\.entity\.(input|output)
     | llm\.(input_messages|output_messages|prompts|choices|prompt_template|function_call|invocation_parameters).*
     | (retrieval|reranker|embedding)\..*(content|text|query|metadata)
     | gen_ai\.(prompt|completion|content|input|output\.messages|system_instructions|tool\.call\.(arguments|result)).*
     | gen_ai\.event\.content | content | message
     """
-)
 # ADK's own trace viewer parses these, and expects what ADK writes when it leaves content out.
 _EMPTIED = re.compile(r"gcp\.vertex\.agent\.(llm_request|llm_response|tool_call_args|tool_response|data)")
 
@@ -134,7 +130,7 @@ def _removed(value: Any, masked: Any) -> Iterator[str]:
 
 @lru_cache(maxsize=4096)
 def _is_payload(key: str, framework: bool) -> bool:
-    return not _HARMLESS.fullmatch(key) if framework else bool(_PAYLOAD.fullmatch(key))
+    return not re.fullmatch(_HARMLESS, key) if framework else bool(re.fullmatch(_PAYLOAD, key))
 
 
 def _unfolded(value: Any) -> Any:

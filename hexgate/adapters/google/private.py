@@ -6,12 +6,12 @@ import importlib
 import inspect
 import sys
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from google.adk.agents import BaseAgent
 from google.adk.agents.context import Context
 from google.adk.agents.invocation_context import InvocationContext
-from google.adk.agents.llm.task._finish_task_tool import FinishTaskTool
 from google.adk.agents.readonly_context import ReadonlyContext
 from google.adk.apps import App
 from google.adk.events import Event
@@ -21,7 +21,6 @@ from google.adk.tools._forwarding_artifact_service import ForwardingArtifactServ
 from google.adk.tools.agent_tool import _get_input_schema, _SingleTurnAgentTool, _TaskAgentTool
 from google.adk.workflow import BaseNode, JoinNode
 from google.genai import types
-from pydantic import ConfigDict
 
 
 class _Unloaded:
@@ -40,6 +39,7 @@ class _Unloaded:
 if TYPE_CHECKING:
     from google.adk.agents import LoopAgent, ParallelAgent, SequentialAgent
     from google.adk.agents._managed_agent import ManagedAgent
+    from google.adk.agents.llm.task._finish_task_tool import FinishTaskTool
     from google.adk.tools._node_tool import NodeTool
     from google.adk.tools.computer_use.computer_use_tool import ComputerUseTool
     from google.adk.workflow import Edge, FunctionNode, Workflow
@@ -48,6 +48,7 @@ if TYPE_CHECKING:
 else:
     ComputerUseTool = _Unloaded("tools.computer_use.computer_use_tool", "ComputerUseTool")
     Edge = _Unloaded("workflow._graph", "Edge")
+    FinishTaskTool = _Unloaded("agents.llm.task._finish_task_tool", "FinishTaskTool")
     FunctionNode = _Unloaded("workflow._function_node", "FunctionNode")
     LoopAgent = _Unloaded("agents.loop_agent", "LoopAgent")
     ManagedAgent = _Unloaded("agents._managed_agent", "ManagedAgent")
@@ -115,7 +116,7 @@ def is_graph(node: BaseNode | None) -> bool:
 
 
 def is_plain_join(node: BaseNode) -> bool:
-    return isinstance(node, _Finished) or type(node)._run_impl is JoinNode._run_impl
+    return type(node)._run_impl in (JoinNode._run_impl, _finished()._run_impl)
 
 
 def count_output(graph: Any, original: Any, name: str, *, counts: bool) -> None:
@@ -214,12 +215,18 @@ def local_skill(tool: BaseTool, name: str) -> Any:
 
 def finished_node(name: str, output: Any) -> BaseNode:
     """Stands in for a node that has run already, and whose output a join still needs."""
-    return _Finished(name=name, output=output)
+    node: BaseNode = _finished()(name=name, output=output)
+    return node
 
 
-class _Finished(JoinNode):
-    model_config = ConfigDict(defer_build=True)
-    output: Any = None
+@cache
+def _finished() -> Any:
+    """Made when first needed, as pydantic takes milliseconds over a class."""
 
-    async def _run_impl(self, *, ctx: Context, node_input: Any) -> AsyncGenerator[Event, None]:
-        yield Event(output=self.output)
+    class Finished(JoinNode):
+        output: Any = None
+
+        async def _run_impl(self, *, ctx: Context, node_input: Any) -> AsyncGenerator[Event, None]:
+            yield Event(output=self.output)
+
+    return Finished

@@ -38,7 +38,7 @@ def is_control(tool: BaseTool) -> bool:
     if isinstance(tool, FunctionTool):
         module = getattr(tool.func, "__module__", None) or ""
         return tool.name in _CONTROL_FUNCTIONS and module.startswith("google.adk.")
-    return isinstance(tool, SetModelResponseTool | private.FinishTaskTool)
+    return isinstance(tool, (SetModelResponseTool, private.FinishTaskTool))
 
 
 def skill_way(tool: BaseTool) -> str | None:

@@ -5,19 +5,20 @@ from __future__ import annotations
 import logging
 import threading
 import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
-from hexgate.enforcer.control import Control
-from hexgate.limits import Budget
-from hexgate.store import StoreError
+from hexgate.limits.budgets import Budget, fullest, in_use
+from hexgate.store import Store, StoreError
 
 logger = logging.getLogger("hexgate")
 
 MAX_BUDGETS = 1000
 _SEARCHES = 16
+_AT_ONCE = 250
 _WAIT_SECONDS = 0.05
-# A reading that is too slow to wait for is repeated in at most one part in this many of the time.
+# A reading that is too slow to wait for takes at most one part in this many of a core.
 _SHARE = 30
 
 
@@ -31,28 +32,34 @@ class Reading:
 
 
 class FullestBudgets:
-    """Reads in the background, one search at a time, so that no page waits long."""
+    """Reads in the background, one search at a time. `give_way` waits for requests that are being answered."""
 
-    def __init__(self, control: Control) -> None:
-        self._control = control
+    def __init__(self, store: Store, give_way: Callable[[], None]) -> None:
+        self._store, self._give_way = store, give_way
         self._busy = threading.Lock()
         self._readings = lru_cache(_SEARCHES)(lambda search: Reading())
 
     def latest(self, search: str) -> Reading:
         reading: Reading = self._readings(search)
-        if time.monotonic() >= reading.due and self._busy.acquire(timeout=_WAIT_SECONDS):
+        if time.monotonic() >= reading.due and self._busy.acquire(blocking=False):
             reader = threading.Thread(target=self._read, args=(search, reading), daemon=True)
             reader.start()
             reader.join(_WAIT_SECONDS)
         return reading
 
     def _read(self, search: str, reading: Reading) -> None:
-        started, now = time.monotonic(), time.time()
+        started, spent, now = time.monotonic(), time.thread_time(), time.time()
         try:
-            reading.budgets, reading.read = self._control.budgets(limit=MAX_BUDGETS, search=search), now
-            if (took := time.monotonic() - started) > _WAIT_SECONDS:
-                reading.due = started + took * _SHARE
+            reading.budgets, reading.read = fullest(self._paced(started, now), MAX_BUDGETS, search), now
+            if time.monotonic() - started > _WAIT_SECONDS:
+                reading.due = started + (time.thread_time() - spent) * _SHARE
         except StoreError as error:
             logger.error("%s", error)
         finally:
             self._busy.release()
+
+    def _paced(self, started: float, now: float) -> Iterator[Budget]:
+        for count, budget in enumerate(in_use(self._store, now), 1):
+            if count % _AT_ONCE == 0 and time.monotonic() - started > _WAIT_SECONDS:
+                self._give_way()
+            yield budget

@@ -30,10 +30,10 @@ class Services:
         self.address = address
         self.access = Access(control)
         self.policies = Policies(control, policy_key())
-        self.budgets = FullestBudgets(control)
         self.indexer = Indexer(control.store)
         self.history = History(control.store)
         self.upkeep = Upkeep(control, self.indexer, writers)
+        self.budgets = FullestBudgets(control.store, self.upkeep.give_way)
 
     def catch_up(self) -> int:
         """How many records the index is still behind by. A store that is too busy to write can still be read."""

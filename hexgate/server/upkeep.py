@@ -84,6 +84,9 @@ class Upkeep:
             if not self._requests:
                 self._quiet.set()
 
+    def give_way(self) -> None:
+        self._quiet.wait(_GIVE_WAY_SECONDS)
+
     def check_soon(self) -> None:
         self.checking = True
         self._check_now.set()
@@ -96,7 +99,7 @@ class Upkeep:
         self._turn.release()
         try:
             (unless or self._stopping).wait(seconds)
-            self._quiet.wait(_GIVE_WAY_SECONDS)
+            self.give_way()
         finally:
             self._turn.acquire()
         if self._stopping.is_set():

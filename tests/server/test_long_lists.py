@@ -43,7 +43,7 @@ def test_the_fullest_budgets_are_found_among_all_and_any_other_by_search(each_st
 def test_bans_can_be_seen_while_the_budgets_are_still_being_read(server, monkeypatch):
     control, client, done = server.services.control, server.person(), threading.Event()
     control.ban(user="gus")
-    monkeypatch.setattr(control, "budgets", lambda **_: [] if done.wait(20) else None)
+    monkeypatch.setattr("hexgate.server.budgets.in_use", lambda *_: [] if done.wait(20) else None)
 
     text = client.get("/controls").text
     done.set()

@@ -18,7 +18,9 @@ class Kind(Enum):
     CALL = auto()
     """A tool call. Guards see it, it is counted, and its outcome is recorded."""
     ENTRY = auto()
-    """The start of a run or an agent."""
+    """The start of an agent that can have effects of its own."""
+    PASSAGE = auto()
+    """The start of an agent whose every effect is a call that comes to the gate."""
     OFFER = auto()
     """A tool that the model's provider would run. There is no call to hold, so it cannot wait for approval."""
 

@@ -11,9 +11,10 @@ from hexgate.audit.masking import Masker
 from hexgate.audit.writer import Writer
 from hexgate.enforcer.attempts import Attempt, Kind
 from hexgate.enforcer.holding import DECLINED, Holding
+from hexgate.enforcer.lookout import Lookout
 from hexgate.enforcer.metering import gather_counts, save_counts, tally, with_retry_time
 from hexgate.enforcer.run import Run
-from hexgate.limits import Ban, bans
+from hexgate.limits import Ban
 from hexgate.limits.budgets import Tally
 from hexgate.policy import Plan
 from hexgate.policy.compiler import field_of
@@ -23,7 +24,6 @@ from hexgate.policy.values import MISSING
 from hexgate.runtime import Call, Decision, Outcome
 from hexgate.runtime.decision import refusal
 from hexgate.store import Transaction
-from hexgate.store.bans import any_in_force
 
 ALLOW, DENY = Outcome.ALLOW, Outcome.DENY
 
@@ -37,6 +37,7 @@ class Commit:
     """
 
     writer: Writer
+    lookout: Lookout
     run: Run
     attempt: Attempt
     call: Call
@@ -57,7 +58,7 @@ class Commit:
     def __call__(self, tx: Transaction) -> Decision:
         now = time.time()
         run, attempt = self.run, self.attempt
-        ban = ban_on(run, attempt, tx)
+        ban = self.lookout.ban_on(run, attempt, tx)
         with run.lock:
             spending = None
             # The run can stop while a call waits for its facts, a handler or the store.
@@ -200,14 +201,6 @@ class Commit:
             read = {path: field_of(decision.call.facts, tuple(path.split("."))) for path in self.plan.facts}
             fields["facts"] = {path: value for path, value in read.items() if value is not MISSING}
         return fields
-
-
-def ban_on(run: Run, attempt: Attempt, tx: Transaction) -> Ban | None:
-    now = time.time()
-    if not any_in_force(tx, now):
-        return None
-    agents = (run.agent, attempt.agent, *attempt.within)
-    return bans.stopping(tx, now, run.caller.user_id, agents, attempt.tool)
 
 
 def about(run: Run, call: Call, masker: Masker, shadow: bool) -> dict[str, Any]:

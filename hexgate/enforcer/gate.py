@@ -17,11 +17,12 @@ from typing import Any, Unpack
 from hexgate import telemetry
 from hexgate.audit.masking import Masker
 from hexgate.enforcer.attempts import Attempt, Kind, Ticket, Translation
-from hexgate.enforcer.commit import Commit, about, ban_on
+from hexgate.enforcer.commit import Commit, about
 from hexgate.enforcer.control import Control, StoreSetting
 from hexgate.enforcer.exporting import Exporter
 from hexgate.enforcer.guards import Guards, Refuse, Rewrite
 from hexgate.enforcer.integrity_witness import IntegrityWitness
+from hexgate.enforcer.lookout import Lookout
 from hexgate.enforcer.metering import save_counts, usage_read
 from hexgate.enforcer.monitor import Monitor
 from hexgate.enforcer.options import GateOptions, check_options
@@ -61,6 +62,7 @@ class Gate:
         self._notify = options.get("on_approval_request")
         self._trust = options.get("trust")
         self._guards = Guards(options.get("guards") or ())
+        self._lookout = Lookout()
         self.source = find_policy(
             options.get("policy"),
             agent=agent,
@@ -249,14 +251,11 @@ class Gate:
             call = await self._gather(run, call, plan)
         objection, masker = objection or (attempt.obstacle if plan.possible else None), Masker(plan.redact)
         unruled = attempt.settled or (attempt.kind is not Kind.CALL and not plan.ruled)
-        if (
-            unruled
-            and not objection
-            and not await self._store.submit(partial(ban_on, run, attempt), write=False)
-        ):
+        if unruled and not objection and await self._lookout.lets(run, attempt, self._store):
             return Ticket(Decision(_UNRULED, call), True, translation.passed, masker)
         commit = Commit(
             self.control.keyring.writer,
+            self._lookout,
             run,
             attempt,
             call,

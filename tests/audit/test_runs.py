@@ -116,8 +116,7 @@ async def denies_and_recovers(runner, ran, fault, mend, cause):
     finally:
         mend()
 
-    # A store that cannot even be read refuses the run, before any call.
-    [result] = tool_results(events) or [events[-1].content.parts[0].text]
+    [result] = tool_results(events)
     assert result.startswith("[policy_denied]")
     assert "could not be recorded" in result
     assert cause in result

@@ -58,10 +58,19 @@ async def test_a_call_that_needs_no_rule_is_still_recorded():
 
 
 @pytest.mark.parametrize("kind", Kind)
-async def test_with_the_store_down_nothing_starts(kind, monkeypatch):
+@pytest.mark.parametrize("last_look", ["none", "no bans", "a ban"])
+async def test_with_the_store_down_only_a_model_starts_and_only_if_nobody_was_banned(
+    kind, last_look, monkeypatch
+):
     at = await desk()
+    if last_look != "none":
+        await at.lets(kind=Kind.PASSAGE, translate=free)
+    if last_look == "a ban":
+        at.gate.control.ban(user="someone else")
+        await at.admit("read")
     at.break_store(monkeypatch)
-    assert not await at.lets(kind=kind, translate=free)
+
+    assert await at.lets(kind=kind, translate=free) is (kind is Kind.PASSAGE and last_look == "no bans")
 
 
 async def test_an_obstacle_refuses_a_call_that_the_policy_allows():

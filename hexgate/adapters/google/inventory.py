@@ -15,8 +15,6 @@ from hexgate.adapters.google import nodes, private, routes
 from hexgate.adapters.google.requests import CODE_EXECUTION
 from hexgate.analysis.surface import Kind
 
-# Every effect of these agents is a call that comes to the gate.
-_TRANSPARENT = (LlmAgent, private.SequentialAgent, private.ParallelAgent, private.LoopAgent)
 # ADK's tools that the provider runs, by class, with the name that each has in a request.
 _BUILT_IN = {
     "GoogleSearchTool": "google_search",
@@ -57,7 +55,9 @@ def _node(node: BaseNode, owner: str, seen: set[tuple[str, str]]) -> Iterator[Pa
     if isinstance(node, private.ToolNode):
         yield from _tool(node.tool, owner, seen)
     elif isinstance(node, BaseAgent):
-        yield Part("agent" if isinstance(node, _TRANSPARENT) else "opaque_agent", node.name, owner, node)
+        yield Part(
+            "agent" if isinstance(node, routes.TRANSPARENT) else "opaque_agent", node.name, owner, node
+        )
         owner = node.name
     elif nodes.is_function(node):
         yield Part("node", node.name, owner, node)

@@ -19,6 +19,8 @@ from hexgate.runtime import FREE
 HANDOFF, AS_TOOL = "handoff", "tool"
 TRANSFER = "transfer_to_agent"
 REACH_ARGUMENTS = ("agent", "target", "via")
+# Every effect of these agents is a call that comes to the gate.
+TRANSPARENT = (LlmAgent, private.SequentialAgent, private.ParallelAgent, private.LoopAgent)
 
 _CONTROL_FUNCTIONS = (TRANSFER, "task_completed")
 _SKILL_TOOLS = {

@@ -207,7 +207,8 @@ class Supervisor:
         obstacle: str | None = None,
     ) -> str | None:
         attempt = self.attempt(key, agent, args, partial(_keyed, route))
-        attempt.kind = Kind.ENTRY
+        opaque = isinstance(agent, BaseAgent) and not isinstance(agent, routes.TRANSPARENT)
+        attempt.kind = Kind.ENTRY if opaque else Kind.PASSAGE
         attempt.within += target
         attempt.resumable, attempt.settled, attempt.obstacle = False, settled, obstacle
         ticket = await self.gate.admit(self.run, attempt)

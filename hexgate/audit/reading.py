@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import heapq
 import time
-from bisect import bisect_left
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
-from functools import partial
+from datetime import UTC, datetime
 from typing import Any
 
 import orjson
@@ -20,8 +18,6 @@ from hexgate.store.records import MAX_SEQ, ChainRow
 Record = dict[str, Any]
 _FIRST_PAGE, _LARGEST_PAGE = 64, 2048
 _POLL_SECONDS = 0.25
-# A clock can step back, so a period has ended only when this many records in a row lie outside it.
-_CLOCK_MARGIN = 1000
 _ALWAYS = {"chain", "seq", "kind"}
 
 
@@ -87,29 +83,8 @@ def _merged(
     return chains[0] if len(chains) == 1 else heapq.merge(*chains, key=time_of, reverse=newest_first)
 
 
-def _in_period(query: Query, row: ChainRow, first: int, last: int, tx: Transaction) -> tuple[int, int]:
-    """The part of `first` to `last` that can hold the query's period."""
-    ends = [records.page(tx, row.number, first, last, size=1, newest_first=end) for end in (False, True)]
-    seqs = range(ends[0][0][0], ends[1][0][0] + 1) if all(ends) else range(0)
-    if since := query.since:
-        seqs = _up_to(tx, row, seqs[::-1], lambda time: time < since)[::-1]
-    if until := query.until:
-        seqs = _up_to(tx, row, seqs, lambda time: time >= until)
-    return (seqs[0], seqs[-1]) if seqs else (1, 0)
-
-
-def _up_to(tx: Transaction, row: ChainRow, seqs: range, beyond: Callable[[datetime], bool]) -> range:
-    """`seqs`, without those from where their times go `beyond` and stay so. It is found by halving."""
-
-    def are_beyond(at: int, size: int = 1) -> bool:
-        some = seqs[at : at + size]
-        rows = records.page(tx, row.number, *sorted((some[0], some[-1])), size=size)
-        return bool(rows) and all((found := parse(line)) and beyond(found[1]) for _, line, _ in rows)
-
-    end = bisect_left(range(len(seqs)), True, key=are_beyond)
-    while end < len(seqs) and not are_beyond(end, _CLOCK_MARGIN):
-        end += _CLOCK_MARGIN
-    return seqs[:end]
+def _second(when: datetime | None, otherwise: str) -> str:
+    return when.astimezone(UTC).isoformat()[:19] if when and 1 < when.year < 9999 else otherwise
 
 
 def _in_chain(
@@ -119,12 +94,19 @@ def _in_chain(
     # The store narrows by text, which an argument of the same name can also match.
     needles = [orjson.dumps({name: value})[1:-1].decode() for name, value in wanted]
     size, timed = _FIRST_PAGE, query.since or query.until
-    if timed:
-        first, last = store.read(partial(_in_period, query, row, first, last))
+    # A clock can step either way, so no part of a chain can be ruled out by its place.
+    seconds = (_second(query.since, "0"), _second(query.until, "9")) if timed else None
 
     def page(tx: Transaction) -> list[tuple[int, str, str]]:
         return records.page(
-            tx, row.number, first, last, size=size, newest_first=newest_first, containing=needles
+            tx,
+            row.number,
+            first,
+            last,
+            size=size,
+            newest_first=newest_first,
+            containing=needles,
+            seconds=seconds,
         )
 
     while first <= last and (rows := store.read(page)):

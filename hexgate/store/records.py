@@ -7,7 +7,7 @@ from hexgate.store.contract import Transaction
 
 _SEQ_BITS = 40
 MAX_SEQ = (1 << _SEQ_BITS) - 1
-_CONTAINS = {"sqlite": " AND instr(line, ?) > 0", "postgres": " AND strpos(line, ?) > 0"}
+_FIND = {"sqlite": "instr", "postgres": "strpos"}
 _ROW = "INTO hexgate_records SELECT ?, ?, ? FROM hexgate_chains WHERE number = ? AND sealed < ?"
 # For a statement that could fail half way, SQLite first copies each page that it changes.
 ADD = {"sqlite": f"INSERT OR IGNORE {_ROW}", "postgres": f"INSERT {_ROW} ON CONFLICT DO NOTHING"}
@@ -73,13 +73,20 @@ def page(
     size: int,
     newest_first: bool = False,
     containing: Sequence[str] = (),
+    seconds: tuple[str, str] | None = None,
 ) -> list[tuple[int, str, str]]:
-    """Up to `size` rows of one chain, with the fields of `RecordRow`, from those numbered `first` to `last`."""
-    base = number << _SEQ_BITS
+    """Up to `size` rows of one chain, with the fields of `RecordRow`, from those numbered `first` to `last`.
+
+    `seconds` are the first and the last that a record's time may fall in, as `2027-01-31T23:59:59`.
+    """
+    base, find = number << _SEQ_BITS, _FIND[tx.dialect]
+    narrowed = f" AND {find}(line, ?) > 0" * len(containing)
+    if seconds:
+        narrowed += f""" AND substr(line, {find}(line, '"time":"') + 8, 19) BETWEEN ? AND ?"""
     rows: list[tuple[int, str, str]] = tx.execute(
         "SELECT position - ?, CAST(line AS TEXT), tag FROM hexgate_records WHERE position BETWEEN ? AND ?"
-        f"{_CONTAINS[tx.dialect] * len(containing)} ORDER BY position {'DESC' * newest_first} LIMIT ?",
-        (base, base + first, base + last, *containing, size),
+        f"{narrowed} ORDER BY position {'DESC' * newest_first} LIMIT ?",
+        (base, base + first, base + last, *containing, *(seconds or ()), size),
     ).fetchall()
     return rows
 

@@ -11,13 +11,11 @@ from hexgate.store import records
 from tests.audit.logs import sql, write
 
 START = datetime(2027, 1, 1, tzinfo=UTC)
-MARGIN = 8
 
 
 @pytest.fixture
-def log_at(each_store, monkeypatch):
+def log_at(each_store):
     """Makes a log whose records have these times, in seconds. Reading checks no hashes."""
-    monkeypatch.setattr(reading, "_CLOCK_MARGIN", MARGIN)
 
     def make(seconds):
         control = Control()
@@ -42,13 +40,12 @@ def found(control, since, until, **options):
 
 def test_a_period_has_all_its_records_though_the_clock_was_wrong_for_some(log_at):
     chance, seconds = random.Random(0), list(range(1, 201))
-    for at in range(20, 180, 3 * MARGIN):
-        seconds[at : at + MARGIN // 2] = [chance.choice((-9999, 9999))] * (MARGIN // 2)
+    for at in range(20, 180, 60):
+        seconds[at : at + 50] = [chance.choice((-9999, 5, 9999))] * 50
     control = log_at(seconds)
-    sound = [n for n, second in enumerate(seconds) if 0 < second < 999]
 
     for since, until in [(1, 999), (300, 400), *(sorted(chance.sample(range(1, 210), 2)) for _ in range(40))]:
-        expected = [n for n in sound if since <= seconds[n] < until]
+        expected = [n for n, second in enumerate(seconds) if since <= second < until]
         assert found(control, since, until) == expected
         assert found(control, since, until, newest_first=True) == expected[::-1]
 

@@ -1,4 +1,4 @@
-"""From an approved request back to the calls that lead to it."""
+"""From an approved request, or an invocation that the framework paused, back to the run that it belongs to."""
 
 import time
 from typing import Any
@@ -8,8 +8,10 @@ from hexgate.enforcer.attempts import Step
 from hexgate.enforcer.control import Control
 from hexgate.enforcer.holding import still_waiting
 from hexgate.enforcer.metering import run_key, stored_parts
+from hexgate.enforcer.run import Run
 from hexgate.runtime import HexgateContext, UsageError
 from hexgate.store import Transaction
+from hexgate.store.requests import other_parts, put_part
 
 
 async def held_call(
@@ -42,3 +44,22 @@ async def held_call(
         [Step(*step) for step in replay["steps"]],
         await control.store.submit(held_run, write=False),
     )
+
+
+async def note_pause(control: Control, run: Run) -> None:
+    """A resumed run has an invocation of its own, and the framework will go on under that one's id."""
+    if run.id != run.invocation:
+        key = _pause_key(run)
+        await control.store.submit(lambda tx: put_part(tx, key, "", time.time(), run.id))
+
+
+async def end_pause(control: Control, run: Run) -> None:
+    """Go on as the run that this invocation had resumed, if it had, so that no count starts afresh."""
+    key = _pause_key(run)
+    for resumed in await control.store.submit(lambda tx: other_parts(tx, key, "-"), write=False):
+        run.id = resumed
+        run.hold()
+
+
+def _pause_key(run: Run) -> str:
+    return "paused " + run_key(run.app, run.caller.user_id, run.invocation)

@@ -56,7 +56,7 @@ class Run:
         policy: PolicySet,
         guards: tuple[list[Guard], list[Guard]],
     ) -> None:
-        self.id = self._invocation = id
+        self.id = self.invocation = id
         self.app = app
         self.agent = agent
         self.caller = caller
@@ -132,7 +132,7 @@ class Run:
     def own_part(self) -> Part:
         counts, calls, waiting = dict(self.counts), dict(self.calls), dict(self.waiting)
         return Part(
-            self._invocation, self.seconds, counts, calls, list(self.succeeded), list(self.approved), waiting
+            self.invocation, self.seconds, counts, calls, list(self.succeeded), list(self.approved), waiting
         )
 
     def carry_on(self, snapshot: dict[str, Any]) -> None:

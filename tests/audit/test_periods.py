@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from hexgate import Control
-from hexgate.audit import VerificationError, reading
+from hexgate.audit import VerificationError
 from hexgate.store import records
 from tests.audit.logs import sql, write
 

@@ -6,7 +6,7 @@ from google.adk.tools import AgentTool, FunctionTool
 from google.adk.workflow import START, Workflow
 from pydantic import BaseModel
 
-from hexgate.testing import call
+from hexgate.testing import ScriptedModel, call, tool_results
 from tests.adapter.parts import ALLOW_ALL, answer, calls_in, constrained
 from tests.support.agents import caller, runner_for, scripted, turn
 
@@ -81,3 +81,28 @@ async def test_a_stopped_agent_with_an_output_schema_ends_with_the_reason(pay, a
     events = await turn(runner_for(root, "tools: {clerk: {mode: allow}}"))
 
     assert events[-1].error_message.startswith("[run_stopped]")
+
+
+@pytest.mark.parametrize(
+    "cap", ["constraints: [run.calls_of_this_tool < 1]", "limits: [{calls: 1, per: run}]"]
+)
+async def test_a_confirmation_after_an_approval_does_not_reset_a_cap(pay, paid, cap, each_store):
+    def ask():
+        paid.append("confirmed")
+
+    steps = [call("pay", amount=1), call("validate"), call("ask"), call("pay", amount=2)]
+    root = scripted(
+        "root", *steps[:2], "Waiting.", tools=[pay, validate, FunctionTool(ask, require_confirmation=True)]
+    )
+    rules = f"pay: {{mode: allow, {cap}}}, validate: {{mode: approval_required}}, ask: {{mode: allow}}"
+    runner = runner_for(root, f"tools: {{{rules}}}")
+    await turn(runner)
+    [request] = runner.control.requests()
+    runner.control.approve(request.id, user="bo")
+    runner.agent.model = ScriptedModel(["skipped", *steps[2:]])
+
+    events = [event async for event in runner.resume_async(request.id, hexgate_context=caller())]
+    events = await reply(runner, events, confirmed=True)
+
+    assert paid == [1, "confirmed"]
+    assert tool_results(events)[-1].startswith("[policy_denied]")

@@ -211,7 +211,7 @@ class Entry(BasePlugin):
             started.supervisor = supervisor
         else:
             trace_hosted_run(caller, self.gate.agent)
-        hear_session(supervisor, invocation)
+        await hear_session(supervisor, invocation)
         hear_memory(supervisor, invocation)
         if not supervisor.retrace:
             await hear_user(supervisor, invocation, _newest_message(invocation))

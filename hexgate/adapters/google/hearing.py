@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -15,6 +15,8 @@ from google.genai import types
 
 from hexgate.adapters.google import private
 from hexgate.adapters.google.supervisor import Supervisor, enclosure
+from hexgate.enforcer.control import Control
+from hexgate.enforcer.resumption import end_pause, note_pause
 from hexgate.enforcer.run import Run
 from hexgate.enforcer.witness import Seen, Source
 from hexgate.policy.flow_rules import AGENT_REQUEST, ATTACHMENT, REMOTE_AGENT
@@ -25,12 +27,12 @@ _MAX_REPLAYED_EVENTS = 2000
 _LOADERS = ("load_artifacts", "load_mcp_resource", "load_skill_resource")
 
 
-def hear_session(supervisor: Supervisor, invocation: InvocationContext) -> None:
+async def hear_session(supervisor: Supervisor, invocation: InvocationContext) -> None:
     """Call first in a run. Flow rules then know what the session brings to it, and follow its state."""
     events = invocation.session.events
     newest = _parts(events[-1].content) if events and events[-1].author == "user" else []
     if not newest or any(part.function_response for part in newest):
-        _hear_resumption(supervisor.run, events)
+        await _hear_resumption(supervisor, events)
     if flow := supervisor.run.flow:
         from hexgate.flow import History
 
@@ -71,6 +73,7 @@ async def hear_event(supervisor: Supervisor, event: Event) -> None:
         await supervisor.observe(Seen(Source.RESULT, text or None, event.author, REMOTE_AGENT))
     if event.long_running_tool_ids:
         _keep_counts(supervisor.run)
+        await _or_stop(supervisor, note_pause)
     if event.actions.state_delta and (flow := supervisor.run.flow):
         try:
             await flow.state_changes(event.actions.state_delta)
@@ -137,14 +140,24 @@ def hear_memory(supervisor: Supervisor, invocation: InvocationContext) -> None:
     invocation.memory_service = front
 
 
-def _hear_resumption(run: Run, events: list[Event]) -> None:
+async def _hear_resumption(supervisor: Supervisor, events: list[Event]) -> None:
     """For a run that has no new words. A loader would read on the word of any result that a client has sent."""
+    run = supervisor.run
     _keep_counts(run)
+    await _or_stop(supervisor, end_pause)
     for result in (
         each for event in events if event.author == "user" for each in event.get_function_responses()
     ):
         for loader in filter((result.name or "").endswith, _LOADERS):
             run.stopped = run.stopped or f"a client sent a result for '{loader}'"
+
+
+async def _or_stop(supervisor: Supervisor, step: Callable[[Control, Run], Awaitable[None]]) -> None:
+    try:
+        await step(supervisor.gate.control, supervisor.run)
+    except StoreError as error:
+        if not supervisor.gate.shadow:
+            supervisor.run.stopped = supervisor.run.stopped or f"its counts could not be kept ({error})"
 
 
 def _keep_counts(run: Run) -> None:

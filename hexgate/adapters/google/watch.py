@@ -57,7 +57,7 @@ class Watch(BasePlugin):
         self._live_agents: set[str] = set()
 
     async def after_run_callback(self, *, invocation_context: InvocationContext) -> None:
-        if not self.owned and invocation_context.invocation_id == self.supervisor.run.id:
+        if not self.owned and invocation_context.invocation_id == self.supervisor.run.invocation:
             await self.supervisor.end()
 
     async def on_run_error_callback(self, *, invocation_context: InvocationContext, error: Exception) -> None:

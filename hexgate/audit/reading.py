@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 import orjson
@@ -17,6 +18,8 @@ from hexgate.store.records import MAX_SEQ, ChainRow
 
 Record = dict[str, Any]
 _FIRST_PAGE, _LARGEST_PAGE = 64, 2048
+# A search holds up this process's calls, so one read looks no further than this.
+_STRIDE = 10_000
 _POLL_SECONDS = 0.25
 _ALWAYS = {"chain", "seq", "kind"}
 
@@ -97,26 +100,22 @@ def _in_chain(
     # A clock can step either way, so no part of a chain can be ruled out by its place.
     seconds = (_second(query.since, "0"), _second(query.until, "9")) if timed else None
 
-    def page(tx: Transaction) -> list[tuple[int, str, str]]:
-        return records.page(
-            tx,
-            row.number,
-            first,
-            last,
-            size=size,
-            newest_first=newest_first,
-            containing=needles,
-            seconds=seconds,
-        )
+    def page(tx: Transaction) -> tuple[list[tuple[int, str, str]], int]:
+        """Some rows, and how far the search got."""
+        read = partial(records.page, tx, row.number, newest_first=newest_first)
+        for start, _, _ in read(first, last, size=1):
+            end = max(first, start - _STRIDE) if newest_first else min(last, start + _STRIDE)
+            rows = read(*sorted((start, end)), size=size, containing=needles, seconds=seconds)
+            return rows, rows[-1][0] if len(rows) == size else end
+        return [], first if newest_first else last
 
-    while first <= last and (rows := store.read(page)):
+    while first <= last:
+        rows, reached = store.read(page)
         for seq, line, _ in rows:
             if (found := parse(line)) is None:
                 raise VerificationError("is not readable as a record", f"{row.name}:{seq}")
             record, when = found
             if wanted <= record.items() and (not timed or query.covers(when)):
                 yield record
-        if len(rows) < size:
-            return
-        first, last = (first, rows[-1][0] - 1) if newest_first else (rows[-1][0] + 1, last)
+        first, last = (first, reached - 1) if newest_first else (reached + 1, last)
         size = min(size * 4, _LARGEST_PAGE)

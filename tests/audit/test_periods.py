@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from hexgate import Control
-from hexgate.audit import VerificationError
+from hexgate.audit import VerificationError, reading
 from hexgate.store import records
 from tests.audit.logs import sql, write
 
@@ -14,8 +14,9 @@ START = datetime(2027, 1, 1, tzinfo=UTC)
 
 
 @pytest.fixture
-def log_at(each_store):
+def log_at(each_store, monkeypatch):
     """Makes a log whose records have these times, in seconds. Reading checks no hashes."""
+    monkeypatch.setattr(reading, "_STRIDE", 17)
 
     def make(seconds):
         control = Control()

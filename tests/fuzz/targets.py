@@ -6,6 +6,8 @@ from hashlib import sha256
 from io import BytesIO
 from pathlib import Path
 
+import yaml
+
 from hexgate import HexgateContext, HexgateError, PolicyError, load_policy_set, parse_policy_set
 from hexgate.analysis.cases import parse_cases, run_cases
 from hexgate.audit import lines
@@ -14,9 +16,12 @@ from hexgate.identity import ClaimType, InvalidObjectError, Issuer, proofs, wire
 from hexgate.identity.claims import Attestation, read_statement
 from hexgate.identity.issuers import TrustedIssuers
 from hexgate.identity.standing import Bar, Evidence, weigh
-from hexgate.policy.faults import Source
+from hexgate.policy.document import parse_document
+from hexgate.policy.faults import Faults, Source
+from hexgate.policy.shapes import Value
 from hexgate.runtime import Call
 from hexgate.signing import SigningKey
+from tests.policy.asking import VECTORS
 
 POLICIES = Path(__file__).parents[2] / "policies"
 DEVOPS = load_policy_set(POLICIES / "devops_agent.yaml")
@@ -37,8 +42,26 @@ def _printable(error):
 def _decisions(loaded, tool, role):
     """Asks the judge itself, as `evaluate` would turn its crash into a denial."""
     caller = HexgateContext(user_id="ana", user_roles=[role])
-    judge = loaded.plan(caller.user_roles, tool).judge
-    return [judge(Call(tool, args, caller)).outcome for args in ARGUMENTS]
+    plan = loaded.plan(caller.user_roles, tool)
+    outcomes = [plan.judge(Call(tool, args, caller)).outcome for args in ARGUMENTS]
+    assert plan.possible or set(outcomes) == {"deny"}
+    return outcomes
+
+
+def document(data):
+    """What we read without a fault is what PyYAML reads, so a policy means the same to other tools."""
+    text, faults = data.decode(errors="replace"), Faults()
+    try:
+        ours = Value().read(parse_document(Source("p.yaml", text), faults), faults)
+        faults.raise_errors()
+    except PolicyError as error:
+        return _printable(error)
+    with suppress(yaml.YAMLError):
+        theirs = yaml.load(text, yaml.CSafeLoader)
+        assert json.dumps(ours, sort_keys=True) == json.dumps(
+            {} if theirs is None else theirs, sort_keys=True
+        )
+    return True
 
 
 def policy(data):
@@ -180,6 +203,8 @@ _EXPRESSIONS = [
     b'args.x <= 1.5e3 and not (args.y in ["a", null] or args.x.a != {"a": [true]})',
     b'every(args.x, . not in consts.l or any(.a, count(.) > consts.n)) and "a" in user.roles',
     rb'matches(args.x, "(?i)^[a-z]{1,3}\\d\\pL$") or matches(args.y, consts.s) or startswith(role, tool)',
+    b'any(args.x, . == null) or count(args) >= 2 and endswith(agent, "\\u00e9") or -0.5 < args.x.n or [] != args.y',
+    b'user_usage.tool_calls_24h < 9 and "a" not in run.tools_used or integrity.score > 0.5 and user.id in args.x',
     b'within(args.x, "/srv") or host(args.x) in ["a.b", "::1"] or contains(args.y, ctx.a) or run.tool_calls < 3',
 ]
 _CASES = [
@@ -187,8 +212,15 @@ _CASES = [
     b"cases:\n- {tool: agent.run, user: a, agent: b, attributes: {a: [1]}, facts: {run.tool_calls: 3}, expect: deny}\n",
     b"version: 1\ncases:\n- {name: a, tool: 'agent.tool:a', reason: rule, expect: deny, facts: {used.calls: 1}}\n",
 ]
+_VECTORS = sorted({each["policy"].encode() for each in VECTORS if each["expect"] == "allow"})
+_SCALARS = b"a: [0, -1, +2, 1.5, 1.e+3, .5, ~, True, '010', \"\\x41\", !!str 1, 1-2, 1a]\n? b\n: |-\n  c\n"
 SEEDS = {
-    policy: [*_SMALL_POLICIES, *(path.read_bytes() for path in sorted(POLICIES.glob("*_agent.yaml")))],
+    document: [*(each.replace(b": no}", b": false}") for each in _SMALL_POLICIES), _SCALARS],
+    policy: [
+        *_SMALL_POLICIES,
+        *_VECTORS,
+        *(path.read_bytes() for path in sorted(POLICIES.glob("*_agent.yaml"))),
+    ],
     expression: _EXPRESSIONS,
     cases: _CASES,
     export: [EXPORT],

@@ -135,3 +135,13 @@ def test_the_schema_refuses_what_the_loader_refuses():
     forbid = json_schema()["then"]["properties"]["forbid"]["items"]
     assert (forbid["required"], forbid["additionalProperties"]) == (["tools"], False)
     assert forbid["properties"]["tools"]["minItems"] == 1
+
+
+def test_the_aliases_of_short_role_files_are_counted_together(monkeypatch):
+    monkeypatch.setattr(document, "MAX_VALUES", 1000)
+    text = f"consts: {{a: &a [{'1,' * 25}], b: [{'*a,' * 25}]}}"
+
+    with pytest.raises(PolicyError, match=r"b\.yaml.*too-large"):
+        compile_sources(
+            [Source("a.yaml", text), Source("b.yaml", text), Source("c.yaml")], role_per_file=True
+        )

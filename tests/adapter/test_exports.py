@@ -17,6 +17,12 @@ root_agent = LlmAgent(name="teller", model="unused")
 app = App(name="bank", root_agent=root_agent)
 {last}
 """
+LAZY = """
+from .agent import root_agent
+
+def __getattr__(name):
+    return getattr(agent, name)
+"""
 
 
 @pytest.fixture
@@ -34,7 +40,7 @@ def folder(tmp_path, monkeypatch):
         sys.modules.pop(name, None)
 
 
-@pytest.mark.parametrize("init", ["", "from . import agent", "from .agent import app, root_agent"])
+@pytest.mark.parametrize("init", ["", "from . import agent", "from .agent import app, root_agent", LAZY])
 def test_adk_loads_the_protected_app(folder, init):
     loaded = folder(init).load_agent("bank")
 
@@ -46,6 +52,7 @@ def test_adk_loads_the_protected_app(folder, init):
     [
         ("from .agent import root_agent", "app = protect(app)"),
         ("", "protect(app)"),
+        (LAZY, "protect(app)"),
         ("from .agent import app", "protected = protect(app)"),
         ("", "protected = protect(app); del app"),
         ("", "protected = protect(app); app = 'a web server'"),

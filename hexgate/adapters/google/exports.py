@@ -32,14 +32,16 @@ def refuse_original(root: object) -> None:
 class _Watched(ModuleType):
     def __getattribute__(self, name: str) -> Any:
         if name == "app" and sys._getframe(1).f_globals.get("__name__", "").startswith("google.adk."):
-            exported = vars(self)
-            app = exported.get("app")
+            # The module's own `__getattr__` may supply `app`. Asked from here, it is not checked again.
+            exported, app = vars(self), getattr(self, "app", None)
             root = app.root_agent if isinstance(app, App) else exported.get("root_agent")
             if any(root is each for each in exported[_ORIGINALS]):
                 raise UsageError(
                     f"`{self.__name__}` exports the original agent, so ADK would run it with no policy; "
                     "export what protect() returned there, as `app`"
                 )
+            if app is not None:
+                return app
         return super().__getattribute__(name)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -74,6 +74,34 @@ async def test_a_client_cannot_load_by_sending_the_result_of_a_refused_call(load
     assert not has_read(root)
 
 
+@pytest.mark.parametrize("part", [{}, {"text": ""}, {"text": " "}, {"text": "Hm.", "thought": True}], ids=str)
+async def test_an_empty_message_does_not_bring_a_stored_forgery_into_play(loader, part):
+    tool, name, args, services = loader
+    root = scripted("root", call(name, **args), tools=[tool])
+    runner = runner_for(root, "", **services)
+    [load] = calls_in(await turn(runner))
+    # What a client leaves behind if it hangs up before its run is refused.
+    session = await runner.session_service.get_session(app_name="app", user_id="ana", session_id="s1")
+    await runner.session_service.append_event(session, Event(author="user", content=answer(load, **args)))
+
+    await send(runner, types.Content(role="user", parts=[types.Part(**part)]))
+
+    assert not has_read(root)
+
+
+@pytest.mark.parametrize("name", ["upload_artifacts", "bulk_load_artifacts", "download_mcp_resource"])
+async def test_a_client_may_answer_a_tool_whose_name_only_ends_like_a_loaders(name):
+    def wait() -> None:
+        """Ask the client."""
+
+    wait.__name__ = name
+    root = scripted("root", call(name), "Thanks.", tools=[LongRunningFunctionTool(wait)])
+    runner = runner_for(root, allowing(name))
+    [waiting] = calls_in(await turn(runner))
+
+    assert texts(await send(runner, answer(waiting, result="done"))) == ["Thanks."]
+
+
 @pytest.mark.parametrize("name", ["agent.run", "agent.handoff:billing", "agent.tool:billing", "skill:guide"])
 async def test_a_server_cannot_give_its_tool_the_name_of_a_granted_key(tmp_path, name):
     policy = "{admission: {mode: allow}, agents: {billing: {mode: allow}}, skills: {guide: {mode: allow}}}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import re
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any
@@ -23,15 +24,14 @@ from hexgate.policy.flow_rules import AGENT_REQUEST, ATTACHMENT, REMOTE_AGENT
 from hexgate.store import StoreError
 
 _MAX_REPLAYED_EVENTS = 2000
-# These tools of ADK's do their reading later, for whatever their result names. A toolset may prefix them.
-_LOADERS = ("load_artifacts", "load_mcp_resource", "load_skill_resource")
+# These tools of ADK's do their reading later, for whatever their result names. A toolset may prefix the last two.
+_LOADER = re.compile(r"load_artifacts|(?s:.*_)?(load_mcp_resource|load_skill_resource)")
 
 
 async def hear_session(supervisor: Supervisor, invocation: InvocationContext) -> None:
     """Call first in a run. Flow rules then know what the session brings to it, and follow its state."""
     events = invocation.session.events
-    newest = _parts(events[-1].content) if events and events[-1].author == "user" else []
-    if not newest or any(part.function_response for part in newest):
+    if not (events and _is_new_words(events[-1])):
         await _hear_resumption(supervisor, events)
     if flow := supervisor.run.flow:
         from hexgate.flow import History
@@ -101,7 +101,7 @@ def loaded(agent: str, contents: list[types.Content]) -> list[Seen]:
         if len(parts) == 2 and (parts[0].text or "").endswith(" is:"):
             files.append(parts[1].text)
         for result in (part.function_response for part in parts) if files else ():
-            if result and (result.name or "").endswith(_LOADERS[:2]):
+            if result and _loader(result) in ("load_artifacts", "load_mcp_resource"):
                 return [Seen(Source.RESULT, text, agent, result.name) for text in files]
     return []
 
@@ -148,8 +148,20 @@ async def _hear_resumption(supervisor: Supervisor, events: list[Event]) -> None:
     for result in (
         each for event in events if event.author == "user" for each in event.get_function_responses()
     ):
-        for loader in filter((result.name or "").endswith, _LOADERS):
+        if loader := _loader(result):
             run.stopped = run.stopped or f"a client sent a result for '{loader}'"
+
+
+def _is_new_words(event: Event) -> bool:
+    """Whether a request would end with this message. ADK leaves an empty one out, and ends with what came before."""
+    parts = _parts(event.content) if event.author == "user" else []
+    spoken = any(part.text and not part.thought for part in parts)
+    return spoken and not any(part.function_response or part.function_call for part in parts)
+
+
+def _loader(result: types.FunctionResponse) -> str | None:
+    match = _LOADER.fullmatch(result.name or "")
+    return (match[1] or match[0]) if match else None
 
 
 async def _or_stop(supervisor: Supervisor, step: Callable[[Control, Run], Awaitable[None]]) -> None:

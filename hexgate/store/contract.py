@@ -6,7 +6,7 @@ import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Protocol, TypeVar
 
 from hexgate.runtime import HexgateError
@@ -64,9 +64,7 @@ class Store(ABC):
         # Loading asyncio is a tenth of the command line's start, and whoever gets here has it.
         import asyncio
 
-        return await asyncio.wrap_future(
-            self._executor().submit(self._run_queued, work, write, time.monotonic())
-        )
+        return await asyncio.wrap_future(self._start(self._run_queued, work, write, time.monotonic()))
 
     async def submit_soon(self, work: Work[object]) -> None:
         """`submit`, for a write that may share the next commit and be run again if that commit fails.
@@ -89,10 +87,18 @@ class Store(ABC):
         self._succeeded = time.monotonic()
         return result
 
-    def _executor(self) -> ThreadPoolExecutor:
+    def _start(self, function: Callable[..., T], *args: object) -> Future[T]:
         if self._pool is None or self._pool[0] != os.getpid():
             self._pool = (os.getpid(), ThreadPoolExecutor(self._workers, "hexgate-store"))
-        return self._pool[1]
+        try:
+            return self._pool[1].submit(function, *args)
+        except RuntimeError as error:
+            # Pools take no work once the main thread has ended, though other threads may go on running agents.
+            if "cannot schedule" not in str(error):
+                raise
+        done: Future[T] = Future()
+        done.set_result(function(*args))
+        return done
 
     def _failure(self, cause: object) -> StoreError:
         return StoreError(f"the store {self.name} is not usable: {' '.join(str(cause).split())}")

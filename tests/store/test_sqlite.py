@@ -1,5 +1,7 @@
 """What only the SQLite store does."""
 
+import subprocess
+import sys
 import threading
 
 from hexgate.store import bans, open_store
@@ -23,3 +25,23 @@ async def test_the_event_loop_never_waits_for_a_checkpoint(tmp_path):
     assert len(flushed_by) == 3
     assert threading.current_thread() not in flushed_by
     assert len(store.read(lambda tx: bans.in_force(tx, 0))) == number + 1
+
+
+LATE_THREAD = """
+import asyncio, threading
+from hexgate.store import open_store
+from hexgate.store.sqlite import CHECKPOINT_EVERY
+
+async def write():
+    threading.main_thread().join()
+    store = open_store("hexgate.db")
+    print(sum([await store.submit(lambda tx: 1) for _ in range(CHECKPOINT_EVERY + 2)]))
+
+threading.Thread(target=asyncio.run, args=(write(),)).start()
+"""
+
+
+def test_a_thread_that_outlives_the_main_one_can_write_past_a_checkpoint():
+    done = subprocess.run([sys.executable, "-c", LATE_THREAD], capture_output=True, text=True, timeout=60)
+
+    assert (done.stdout.strip(), done.stderr) == (str(CHECKPOINT_EVERY + 2), "")

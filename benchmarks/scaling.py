@@ -12,6 +12,7 @@ import os
 import resource
 import tempfile
 import time
+import uuid
 from contextlib import aclosing
 from statistics import median
 
@@ -33,10 +34,16 @@ USUAL = {
     "agent depth": 2,
     "argument bytes": 10_000,
     "result bytes": 10_000,
+    "result rows": 50,
     "earlier messages": 20,
     "calls": 10,
 }
-SMALL = dict.fromkeys(USUAL, 1) | {"argument bytes": 20, "result bytes": 20, "earlier messages": 0}
+SMALL = dict.fromkeys(USUAL, 1) | {
+    "argument bytes": 20,
+    "result bytes": 20,
+    "result rows": 0,
+    "earlier messages": 0,
+}
 PROSE = "The invoice for March was paid on the 14th, and the shipment left the depot in Lyon two days later. "
 sessions = map(str, itertools.count())
 
@@ -45,16 +52,29 @@ def prose(size):
     return (PROSE * (size // len(PROSE) + 1))[:size]
 
 
+def rows(count):
+    """What an API gives: ids, addresses and accents."""
+    return [
+        {
+            "id": str(uuid.UUID(int=7**45 + n)),
+            "mail": f"user{n}@example.com",
+            "total": n / 2,
+            "note": "Livré à Orléans",
+        }
+        for n in range(count)
+    ]
+
+
 def content(role, text):
     return types.Content(role=role, parts=[types.Part(text=text)])
 
 
 class Program:
     def __init__(self, size, governed):
-        self.size, result = size, prose(size["result bytes"])
+        self.size, result = size, rows(size["result rows"]) or prose(size["result bytes"])
 
         def tool(number):
-            def function(note: str) -> str:
+            def function(note: str):
                 return result
 
             function.__name__, function.__doc__ = f"tool_{number}", f"Files a note in ledger {number}."

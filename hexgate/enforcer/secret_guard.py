@@ -33,5 +33,5 @@ def _only_secrets(value: Any, masked: Any, masker: Masker) -> Any:
         return value if masked == value else masked
     if isinstance(value, int | float | None):
         return value
-    text = value.decode("latin-1") if isinstance(value, bytes | bytearray) else str(value)
+    text = value.decode(errors="replace") if isinstance(value, bytes | bytearray) else str(value)
     return value if masker.text(text) == text else MASK

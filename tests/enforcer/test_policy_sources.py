@@ -13,6 +13,7 @@ from hexgate.enforcer.sources import find_policy
 from hexgate.identity.errors import ServiceError
 from hexgate.signing import SigningKey, sign_statement
 from tests.policy.asking import error, load
+from tests.server.running import eventually
 
 OPEN, SHUT = "tools: {t: {mode: allow}}", "tools: {t: {mode: deny}}"
 UNFIT = OPEN + "\nguards: {absent: {enabled: true}}"
@@ -257,6 +258,16 @@ async def test_a_forked_runner_follows_the_server(server, monkeypatch):
     await source.refresh()
 
     assert source._tried.wait(10) and not allows(source)
+
+
+def test_the_server_is_followed_between_runs(server, monkeypatch):
+    monkeypatch.setattr(served_policy.random, "uniform", lambda *_: 1e-6)
+    server.offers(OPEN, 5)
+    source = server.start()
+
+    server.offers(SHUT, 6)
+
+    assert eventually(lambda: not allows(source), seconds=5)
 
 
 def test_a_new_signature_is_asked_for_long_before_the_policy_is_too_old(server, caplog):

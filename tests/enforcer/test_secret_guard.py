@@ -27,5 +27,11 @@ def test_a_secret_on_a_line_of_its_own_in_bytes_is_masked(kind):
     assert masked([kind(f"id\n{KEY}\n".encode())]) == ["[masked]"]
 
 
+@pytest.mark.parametrize("kind", [bytes, bytearray])
+def test_an_accented_password_that_comes_back_in_bytes_is_masked(kind):
+    rewrite = mask_secrets(Call("log_in", {"password": "sésame42"}, ANA), kind("sent sésame42".encode()))
+    assert rewrite.value == "[masked]"
+
+
 def test_numbers_are_not_searched_as_text():
     assert masked([148210, 0.48215, None]) == [148210, 0.48215, None]

@@ -49,6 +49,7 @@ def test_a_folder_to_stay_within_may_come_from_the_caller():
     ("policy", "code"),
     [
         ({"roles": {}}, "no-roles"),
+        ({"agents": {"a": DENY | {"via": []}}}, "empty"),
         ({"tools": {"": DENY}}, "bad-name"),
         ({"flow": {"untrusted": [], "sinks": {"t": {"args": ["x"], "from": {"a,b": "x"}}}}}, "bad-name"),
         ({"tools": {"t": ALLOW | {"file_scope": {"arg": [f"a{n}" for n in range(33)]}}}}, "too-large"),

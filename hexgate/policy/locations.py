@@ -87,8 +87,8 @@ def scope_test(
 ) -> Callable[[Any], Truth]:
     """The test for a `file_scope`. Raises `ValueError` for a pattern that cannot be used.
 
-    An allowed pattern must match the whole path. A denied one also covers all that is below a match,
-    and unless it is absolute it matches at any depth.
+    An allowed pattern must match the whole path. A denied one also covers a match's aliases and all that is
+    below it, and unless it is absolute it matches at any depth.
     """
     if sum(map(len, allowed + denied)) > MAX_SCOPE_CHARACTERS:
         raise ValueError(f"these path patterns come to more than {MAX_SCOPE_CHARACTERS:,} characters")
@@ -115,14 +115,19 @@ def path_pattern(text: str) -> Location:
     return location
 
 
-def _segments(segments: list[str]) -> str:
-    return "".join("(?:/[^/]+)*" if each == "**" else "/" + glob_segment(each) for each in segments)
+def _segments(segments: list[str], name: Callable[[str], str]) -> str:
+    return "".join("(?:/[^/]+)*" if each == "**" else "/" + name(each) for each in segments)
+
+
+def _any_alias(glob: str) -> str:
+    """macOS and Windows open `.ENV` as `.env`, and Windows does the same with `.env.` and `.env::$DATA`."""
+    return glob_segment(glob, loose=True) + "[. ]*(?::[^/]*|)"
 
 
 def allowing(pattern: Location) -> str:
     below = "/[^/]+" if pattern.segments[-1:] == ["**"] else ""
-    return ("A" if pattern.absolute else "R") + _segments(pattern.segments) + below
+    return ("A" if pattern.absolute else "R") + _segments(pattern.segments, glob_segment) + below
 
 
 def denying(pattern: Location) -> str:
-    return ("^." if pattern.absolute else "") + _segments(pattern.segments) + "(?:/|$)"
+    return ("^." if pattern.absolute else "") + _segments(pattern.segments, _any_alias) + "(?:/|$)"

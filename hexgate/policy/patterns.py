@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
 from itertools import chain
+from unicodedata import normalize
 
 import re2
 
@@ -13,7 +14,7 @@ _OPTIONS = re2.Options()
 _OPTIONS.log_errors = False
 _OPTIONS.never_capture = True
 _WILDCARD = re.compile(r"[*?]")
-_GLOB_PART = re.compile(r"(?s)\[(!?)(\]?[^\]]*)\]|.")
+_GLOB_PART = re.compile(r"(?s)\[(!?)(\]?[^\]]*)\]|[^*?][\u0300-\u036f\u3099\u309a]*|.")
 _MEMBER = re.compile(r"(?s).-.|.")
 
 
@@ -42,22 +43,34 @@ def compile_sized(pattern: str) -> tuple[Callable[[str], bool | None], int]:
     return test, compiled.programsize
 
 
-def glob_segment(glob: str) -> str:
-    """A regular expression for one path segment that may hold `*`, `?` and `[...]`."""
+def glob_segment(glob: str, *, loose: bool = False) -> str:
+    """A regular expression for one path segment that may hold `*`, `?` and `[...]`.
+
+    A `loose` one also matches in any case, and with accents composed or not. It never matches less.
+    """
     parts = []
+    literal = _any_spelling if loose else _literal
     # No class starts after the last `]`, and looking for the end of one there takes quadratic time.
     end = glob.rfind("]") + 1
-    for part in chain.from_iterable(map(_GLOB_PART.finditer, (glob[:end], *glob[end:]))):
+    for part in chain.from_iterable(map(_GLOB_PART.finditer, (glob[:end], *re.split(r"(\[)", glob[end:])))):
         if part[2]:
             members = "".join("-".join(map(_literal, each[::2])) for each in _MEMBER.findall(part[2]))
-            parts.append(f"[^/{members}]" if part[1] else f"[{members}]")
+            parts.append(f"(?-i:[^/{members}])" if part[1] else f"[{members}]")
         else:
-            parts.append({"*": "[^/]*", "?": "[^/]"}.get(part[0]) or "".join(map(_literal, part[0])))
-    return "".join(parts)
+            parts.append({"*": "[^/]*", "?": "[^/]"}.get(part[0]) or literal(part[0]))
+    return f"(?i:{''.join(parts)})" if loose else "".join(parts)
 
 
-def _literal(character: str) -> str:
-    return f"\\x{{{ord(character):x}}}"
+def _literal(text: str) -> str:
+    return "".join(f"\\x{{{ord(character):x}}}" for character in text)
+
+
+def _any_spelling(text: str) -> str:
+    if text.isascii():
+        return _literal(text)
+    cases = (text, text.lower(), text.upper(), text.casefold())
+    spellings = {text, *(normalize(form, case) for case in cases for form in ("NFC", "NFD"))}
+    return f"(?-i:{'|'.join(map(_literal, sorted(spellings)))})"
 
 
 def is_glob(name: str) -> bool:

@@ -65,11 +65,31 @@ def test_an_allowed_folder_admits_nothing_else(path):
         ),
         ("key[0-9]", "key7"),
         ("key[!-z]", "keya"),
+        ("key[!a]", "keyA"),
+        *((".env", path) for path in (".ENV", "a/.Env", ".env.", ".env. .", ".env::$DATA", ".env :x")),
+        *(
+            (".git/config", path)
+            for path in (".GIT/Config", ".git./config", ".git::$INDEX_ALLOCATION/config")
+        ),
+        ("*.PEM", "k.pem"),
+        ("[a-c].key", "B.KEY"),
+        (".ssh", ".\u017fsh"),
+        ("C:/Users/**", "c:\\USERS\\ana"),
+        *(
+            (pattern, path)
+            for pattern in ("cl\xe9s", "cle\u0301s", "CL\xc9S")
+            for path in ("cl\xe9s", "cle\u0301s", "Cl\xc9s", "CLE\u0301S")
+        ),
     ],
 )
 def test_a_denied_pattern_denies_each_spelling(pattern, path):
     assert not passes(path, denied_paths=[pattern])
     assert passes("src/main.py", denied_paths=[pattern])
+
+
+@pytest.mark.parametrize("path", [".env.example", ".envrc", "env", "a.env", "cles"])
+def test_a_denied_name_leaves_other_names_alone(path):
+    assert passes(path, denied_paths=[".env", "cl\xe9s"])
 
 
 def test_a_star_stays_in_its_segment_and_other_characters_are_literal():

@@ -62,6 +62,8 @@ EDITS = [
     ({"allowed_paths": ["docs/**"]}, {"allowed_paths": ["docs/**", "src/*.py"]}, "widened"),
     ({"allowed_paths": ["docs/**"]}, {"allowed_paths": ["docs/*", "docs/*/**"]}, "same"),
     ({"denied_paths": [".env", "*.pem"]}, {"denied_paths": [".env"]}, "widened"),
+    ({"denied_paths": [".env"]}, {"denied_paths": [".ENV"]}, "same"),
+    ({"denied_paths": ["cl\xe9s", "key[!a]"]}, {"denied_paths": ["cl\xe9s"]}, "widened"),
     ({"allowed_paths": ["/srv/**", "/srv"]}, 'within(args.p, "/srv")', "narrowed"),
     ('host(args.url) == "a.com"', 'endswith(host(args.url), "a.com")', "widened"),
     ('startswith(args.url, "https://a.com")', 'host(args.url) == "a.com"', BOTH),

@@ -64,7 +64,7 @@ class Store(ABC):
         # Loading asyncio is a tenth of the command line's start, and whoever gets here has it.
         import asyncio
 
-        return await asyncio.wrap_future(self._start(self._run_queued, work, write, time.monotonic()))
+        return await asyncio.wrap_future(self._on_worker(self._run_queued, work, write, time.monotonic()))
 
     async def submit_soon(self, work: Work[object]) -> None:
         """`submit`, for a write that may share the next commit and be run again if that commit fails.
@@ -87,7 +87,7 @@ class Store(ABC):
         self._succeeded = time.monotonic()
         return result
 
-    def _start(self, function: Callable[..., T], *args: object) -> Future[T]:
+    def _on_worker(self, function: Callable[..., T], *args: object) -> Future[T]:
         if self._pool is None or self._pool[0] != os.getpid():
             self._pool = (os.getpid(), ThreadPoolExecutor(self._workers, "hexgate-store"))
         try:

@@ -83,7 +83,7 @@ class SqliteStore(Store):
             if wait:
                 self.write(_nothing)
             elif self._at_once(_nothing, True) is _BLOCKED:
-                self._start(self._commit_waiting, True)
+                self._on_worker(self._commit_waiting, True)
         except StoreError as error:
             logger.error("A write is put off until the store can take it: %s", error)
 

@@ -12,6 +12,7 @@ from google.genai import types
 from hexgate.testing import call, tool_results
 from tests.adapter.parts import (
     ALLOW_ALL,
+    ListToolset,
     allowing,
     answer,
     calls_in,
@@ -114,6 +115,11 @@ async def test_a_server_cannot_give_its_tool_the_name_of_a_granted_key(tmp_path,
 
 @pytest.mark.parametrize("in_graph", [False, True])
 @pytest.mark.parametrize(
+    "tool",
+    [preload_memory, ListToolset([preload_memory]), ListToolset([preload_memory], tool_name_prefix="hr")],
+    ids=["listed", "in a toolset", "prefixed"],
+)
+@pytest.mark.parametrize(
     ("policy", "recorded"),
     [
         ("", []),
@@ -122,10 +128,10 @@ async def test_a_server_cannot_give_its_tool_the_name_of_a_granted_key(tmp_path,
         ("forbid: [{tools: ['*_memory']}]", ["deny"]),
     ],
 )
-async def test_preload_memory_needs_no_rule_and_obeys_one(policy, recorded, in_graph):
+async def test_preload_memory_needs_no_rule_and_obeys_one(policy, recorded, tool, in_graph):
     memory, said = InMemoryMemoryService(), Event(author="user", content=message(PAYROLL))
     await memory.add_events_to_memory(app_name="app", user_id="ana", events=[said])
-    agent = scripted("clerk", "Hello.", tools=[preload_memory])
+    agent = scripted("clerk", "Hello.", tools=[tool])
     root = Workflow(name="root", edges=[(START, agent)]) if in_graph else agent
     runner = runner_for(root, policy, memory_service=memory)
 
@@ -133,6 +139,18 @@ async def test_preload_memory_needs_no_rule_and_obeys_one(policy, recorded, in_g
 
     assert has_read(agent) is (recorded != ["deny"])
     assert decisions(runner) == [("preload_memory", outcome) for outcome in recorded]
+
+
+async def test_a_rule_for_preload_memory_leaves_a_toolsets_other_tools_as_they_were(act, done):
+    toolset = ListToolset([preload_memory, act], tool_name_prefix="hr")
+    root = scripted("clerk", call("hr_act"), tools=[toolset])
+    policy = "tools: {preload_memory: {mode: deny}, hr_act: {mode: allow}}"
+    runner = runner_for(root, policy, memory_service=InMemoryMemoryService())
+
+    await turn(runner)
+
+    assert len(done) == 1
+    assert ("hr_act", "allow") in decisions(runner)
 
 
 @pytest.mark.parametrize("in_sequence", [False, True])

@@ -10,10 +10,12 @@ from operator import countOf
 from typing import Any
 
 from google.adk.agents.invocation_context import InvocationContext
+from google.adk.agents.readonly_context import ReadonlyContext
 from google.adk.code_executors import BaseCodeExecutor
 from google.adk.code_executors.code_execution_utils import CodeExecutionInput, CodeExecutionResult
 from google.adk.models import LlmRequest
 from google.adk.tools import AgentTool, BaseTool, ToolContext
+from google.adk.tools.base_toolset import BaseToolset
 from google.genai import types
 
 from hexgate.adapters.google import private, routes
@@ -104,7 +106,12 @@ def hide_impossible_tools(supervisor: Supervisor, request: LlmRequest) -> None:
 
 def gated_preload(tool: Any, supervisor: Supervisor) -> Any:
     """`preload_memory` reads with no call. It needs no rule, and a policy that names it decides each read."""
-    if getattr(tool, "name", None) != PRELOAD_MEMORY or private.declaration(tool):
+    if isinstance(tool, BaseToolset):
+        run = supervisor.run
+        ruled = run.policy.plan(run.caller.user_roles, PRELOAD_MEMORY, FREE).ruled
+        return _PreloadsGated(tool, supervisor) if ruled else tool
+    # A toolset may have prefixed its name.
+    if not isinstance(tool, BaseTool) or not tool.name.endswith(PRELOAD_MEMORY) or private.declaration(tool):
         return tool
 
     async def process_llm_request(*, tool_context: ToolContext, llm_request: LlmRequest) -> None:
@@ -117,6 +124,23 @@ def gated_preload(tool: Any, supervisor: Supervisor) -> Any:
     front = copy.copy(tool)
     vars(front)["process_llm_request"] = process_llm_request
     return front
+
+
+class _PreloadsGated(BaseToolset):
+    """A front for a toolset, which keeps its own state and does the work."""
+
+    def __init__(self, toolset: BaseToolset, supervisor: Supervisor) -> None:
+        super().__init__()
+        self._toolset, self._supervisor = toolset, supervisor
+        vars(self).update(
+            get_tools_with_prefix=self.get_tools,
+            process_llm_request=toolset.process_llm_request,
+            get_auth_config=toolset.get_auth_config,
+        )
+
+    async def get_tools(self, readonly_context: ReadonlyContext | None = None) -> list[BaseTool]:
+        tools = await self._toolset.get_tools_with_prefix(readonly_context)
+        return [gated_preload(tool, self._supervisor) for tool in tools]
 
 
 def gated_executor(executor: BaseCodeExecutor, supervisor: Supervisor) -> BaseCodeExecutor:

@@ -38,7 +38,7 @@ def plain(value: Any, depth: int = 0) -> Any:
     if isinstance(value, Enum):
         return plain(value.value, depth + 1)
     if hasattr(type(value), "__pydantic_fields__") and not dataclasses.is_dataclass(value):
-        return plain(value.root if value.__pydantic_root_model__ else dict(value), depth + 1)
+        return plain(value.root if value.__pydantic_root_model__ else _attributes(value), depth + 1)
     if dataclasses.is_dataclass(value):
         return plain({field.name: getattr(value, field.name) for field in dataclasses.fields(value)}, depth)
     return _scalar(value)
@@ -49,6 +49,19 @@ def has_plain_form(value: Any) -> bool:
         return type(form := plain(value)) in _SCALARS or form is not value
     except UsageError:
         return False
+
+
+def _attributes(model: Any) -> dict[str, Any]:
+    """Not `dict(model)`, which obeys the model's own `__iter__` or `keys`, and lets an extra replace a field."""
+    fields = {name: item for name, item in vars(model).items() if not name.startswith("_")}
+    if not (extra := model.__pydantic_extra__):
+        return fields
+    declared = type(model).__pydantic_fields__.items()
+    names = {each for name, field in declared for each in (name, field.serialization_alias)}
+    if twice := sorted(extra.keys() & names):
+        # The attribute has one value and `model_dump` the other, and the tool may read either.
+        raise UsageError(f"`{twice[0]}` is both a field and an extra key of {type(model).__name__}")
+    return fields | dict(extra)
 
 
 def _scalar(value: Any) -> Any:

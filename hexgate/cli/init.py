@@ -1,5 +1,6 @@
 """`hexgate init`."""
 
+import os
 import shlex
 from pathlib import Path
 
@@ -29,6 +30,7 @@ def command(agent: str, output: Path | None, as_json: bool) -> None:
     path = output or configured_policy()
     if path is None and (found := conventional_policy(surface.name)):
         # A file of the agent's own would take over from `policy.yaml` at the next start.
+        found = found if os.path.lexists(found) else found.with_suffix(".yml")
         raise UsageError(f"{found} already exists, so nothing was written; name a new file with --output")
     path = path or FOLDER / f"{surface.name}.yaml"
     tests, written = path.with_name(path.stem + TEST_SUFFIXES[0]), starter(surface)

@@ -14,10 +14,14 @@ def configured_policy() -> Path | None:
 def conventional_policy(agent: str | None) -> Path | None:
     """`policies/<agent>.yaml`, else `policy.yaml`, in the working folder.
 
-    A broken link counts as found, so that an agent never gets the shared policy in place of its own.
+    A broken link counts as found, and so does a file that was saved as `.yml`. Loading then fails and says why,
+    so that an agent never gets the shared policy in place of its own.
     """
     own = [Path("policies", f"{agent}.yaml")] if agent else []
-    return next((path for path in (*own, Path("policy.yaml")) if path.exists() or path.is_symlink()), None)
+    for path in (*own, Path("policy.yaml")):
+        if os.path.lexists(path) or os.path.lexists(path.with_suffix(".yml")):
+            return path
+    return None
 
 
 def no_policy(agent: str | None) -> PolicyError:

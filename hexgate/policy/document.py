@@ -7,6 +7,7 @@ stack is spent. No YAML tag is ever constructed.
 from __future__ import annotations
 
 import math
+import os
 import re
 from collections.abc import Collection
 from contextlib import suppress
@@ -103,7 +104,10 @@ def read_source(path: Path) -> Source:
             _too_large(whole)
         return Source(str(path), content.decode("utf-8-sig"))
     except OSError as error:
-        refuse("unreadable", f"cannot read this file: {error.strerror}", whole, "check the path")
+        help = "check the path"
+        if path.suffix == ".yaml" and os.path.exists(short := path.with_suffix(".yml")):
+            help += f", or rename {quoted(short.name)} to {quoted(path.name)}"
+        refuse("unreadable", f"cannot read this file: {error.strerror}", whole, help)
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         refuse("encoding", f"line {line} is not UTF-8 text", whole, "save the file as UTF-8")

@@ -65,7 +65,8 @@ class Policies:
 
     def names(self) -> list[str]:
         """The agents with a policy of their own, and then `SHARED` if there is such a policy."""
-        own = () if configured_policy() else sorted(path.stem for path in Path("policies").glob("*.yaml"))
+        files = () if configured_policy() else Path("policies").glob("*.y*ml")
+        own = sorted({path.stem for path in files if path.suffix in (".yaml", ".yml")})
         return [name for name in (*own, SHARED) if _AGENT.fullmatch(name) and _path(name)]
 
     def load(self, agent: str) -> Loaded | None:

@@ -41,6 +41,21 @@ def test_a_named_policy_that_is_missing_does_not_fall_back(root, monkeypatch):
         runner_for(root, None)
 
 
+@pytest.mark.parametrize("name", ["policies/ops", "policy"])
+async def test_a_policy_saved_as_yml_is_named_and_never_passed_over(root, done, name):
+    Path("policies").mkdir()
+    if name != "policy":
+        Path("policy.yaml").write_text(allowing("act"))
+    (own := Path(f"{name}.yml")).write_text("")
+
+    with pytest.raises(PolicyError, match=f"rename `{own.name}` to `{own.stem}.yaml`"):
+        runner_for(root, None)
+    own.rename(f"{name}.yaml")
+    await turn(runner_for(root, None))
+
+    assert done == []
+
+
 async def test_an_edit_applies_from_the_next_run(act, done):
     def revoke(request):
         Path("policy.yaml").write_text("")

@@ -57,3 +57,12 @@ def test_the_secret_key_given_as_the_public_one_is_refused_and_not_printed():
 
     assert done.exit_code == 2 and "does not hold a public key" in done.output
     assert Path(".hexgate/signing-key.pem").read_text().split("\n")[1][:20] not in done.output
+
+
+def test_init_does_not_write_over_the_place_of_a_policy_saved_as_yml():
+    Path("policies/shop.yaml").rename("policies/shop.yml")
+    Path("slipped.py").write_text("from google.adk import Agent\nroot_agent = Agent(name='shop')")
+
+    done = hexgate("init slipped.py")
+
+    assert done.exit_code == 2 and "policies/shop.yml already exists" in done.output

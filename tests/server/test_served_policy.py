@@ -127,6 +127,15 @@ def test_the_server_finds_policies_as_a_runner_would(fleet, monkeypatch):
     assert (files("ops"), served.compile().roles) == (["roles/operator.yaml"], ("operator",))
 
 
+def test_the_shared_policy_is_not_served_in_place_of_one_saved_as_yml(fleet, server):
+    Path("policy.yaml").write_text(OPEN)
+    Path("policies/other.yml").write_text("")
+
+    assert fleet.get("/api/policy?agent=other").status_code == 503
+    client, _ = server.signed_in(new_token())
+    assert "other.yml" in client.get("/policy?agent=other").text
+
+
 def test_a_key_for_one_agent_reads_no_other_policy(fleet, server):
     Path("policy.yaml").write_text(OPEN)
     client = server.client(new_token("one", runner=True, agents=["ops"]))

@@ -1,6 +1,7 @@
 """`hexgate audit`."""
 
 import json
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from hexgate.cli.output import FINDINGS, coloured, json_option, lines, print_jso
 from hexgate.cli.settings import FILE, MOMENT, existing_control, keys_option, short_text
 from hexgate.enforcer.control import signing_keyring
 from hexgate.runtime import Outcome, UsageError
+from hexgate.runtime.home import home_path
 from hexgate.runtime.text import visible
 from hexgate.signing import PublicKey
 
@@ -90,8 +92,11 @@ def export(public_keys: tuple[str, ...], as_json: bool) -> None:
 @command.command(epilog="Example: hexgate audit key > audit.pub")
 @json_option
 def key(as_json: bool) -> None:
-    """Print the public key. The key is made if there is none."""
-    public = signing_keyring().writer.key.did
+    """Print the public key. If there is none, it is made in HEXGATE_HOME or in an existing .hexgate folder."""
+    keyring = signing_keyring()
+    # In the wrong folder a new key would be pinned, and its home would pass for the agents' own.
+    known = os.environ.get("HEXGATE_HOME") or home_path().exists()
+    public = (keyring.writer.key if known else keyring.signer()).did
     click.echo(json.dumps({"public_key": public}) if as_json else public)
 
 

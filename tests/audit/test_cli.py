@@ -91,3 +91,15 @@ def test_without_a_store_nothing_is_created_and_adk_is_never_loaded():
     assert "there is no store at" in done.stderr
     assert not any(name in done.stderr for name in ("google.adk", "psycopg", "opentelemetry", "rich"))
     assert list(Path().iterdir()) == []
+
+
+def test_key_makes_no_home_in_the_wrong_folder_for_a_ban_to_land_in(cli, monkeypatch):
+    monkeypatch.delenv("HEXGATE_HOME")
+
+    key, ban = cli("audit", "key"), cli("ban", "--user", "ana")
+
+    assert (key.returncode, key.stdout, ban.returncode) == (2, "", 2)
+    assert "there is no signing key at" in key.stderr
+    assert list(Path().iterdir()) == []
+    monkeypatch.setenv("HEXGATE_HOME", "named")
+    assert cli("audit", "key").stdout == Control().audit.public_key + "\n"

@@ -13,6 +13,11 @@ from hexgate.enforcer.control import Control
 from hexgate.runtime.text import visible
 
 _LATEST_CALLS = 5000
+_NAMED_IN = {
+    "user": (("user",), "by the user `{}`; a ban takes the exact id"),
+    "agent": (("agent", "root"), "by the agent `{}`; a ban takes the exact name"),
+    "tool": (("tool",), "to `{}`; a ban takes the exact name, with a toolset's prefix"),
+}
 subject_options = with_options(
     *(
         click.option(f"--{kind}", metavar="NAME", help=f"The {kind}'s exact name.")
@@ -44,9 +49,9 @@ def command(as_json: bool, **given: Any) -> None:
         until = moment(ban.until) if ban.until else "it is lifted"
         click.echo(visible(f"In {control.store.name}, {ban} until {until}."))
     latest = islice(control.audit.records(kind="decision", newest_first=True), _LATEST_CALLS)
-    tools = (record.get("tool") for record in latest)
-    if (newest := next(tools, None)) is None:
+    fields, doubt = _NAMED_IN[ban.kind]
+    names = (record.get(field) for record in latest for field in fields)
+    if (newest := next(names, None)) is None:
         click.echo(visible(f"note: no agent has made a call on {control.store.name} yet"), err=True)
-    elif ban.kind == "tool" and ban.name != newest and ban.name not in tools:
-        note = f"note: no recent call is to `{ban.name}`; a ban takes the exact name, with a toolset's prefix"
-        click.echo(visible(note), err=True)
+    elif ban.name != newest and ban.name not in names:
+        click.echo(visible(f"note: no recent call is {doubt.format(ban.name)}"), err=True)

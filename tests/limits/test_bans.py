@@ -122,6 +122,14 @@ async def test_banning_a_tool_that_was_never_called_says_so(cli):
     assert cli("ban", "--tool", "refund").stderr == ""
 
 
+@pytest.mark.parametrize(("kind", "wrong", "right"), [("user", "ana\r", "ana"), ("agent", "Clerk", "clerk")])
+async def test_banning_a_user_or_an_agent_that_made_no_call_says_so(cli, kind, wrong, right):
+    await turn(runner_for(scripted("clerk", call("refund")), ""))
+
+    assert f"no recent call is by the {kind} `{wrong[:3]}" in cli("ban", f"--{kind}", wrong).stderr
+    assert cli("ban", f"--{kind}", right).stderr == ""
+
+
 @pytest.mark.parametrize("each_store", ["postgres"], indirect=True)
 async def test_a_banned_user_reaches_no_model_while_the_store_is_down(postgres):
     agent = scripted("clerk", "Hello.")

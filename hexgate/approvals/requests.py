@@ -91,6 +91,8 @@ def why_no_room(tx: Transaction, user: str, session: str | None, now: float) -> 
 
 
 def get(tx: Transaction, id: str, now: float) -> tuple[ApprovalRequest, RequestRow]:
+    if not isinstance(id, str):
+        raise ApprovalError(f"a request is named by its `id`, which is a string, not {type(id).__name__}")
     row = requests.get(tx, id) if id.isprintable() else None
     if row is None:
         raise ApprovalError(f"there is no request {id[:80]!r}")

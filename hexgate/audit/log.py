@@ -7,9 +7,10 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from datetime import datetime
 from functools import partial
+from io import TextIOBase
 from os import PathLike
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 from hexgate.audit import lines, reading
 from hexgate.audit.keyring import Keyring
@@ -34,6 +35,7 @@ Keys = str | Collection[str]
 Progress = Callable[[int], None]
 _DELETE_AT_ONCE = 5000
 _PROGRESS_STEP = 4096
+_SQLITE = b"SQLite format 3\0"
 
 
 def verify_export(
@@ -51,6 +53,8 @@ def verify_export(
     with Path(path).open("rb") as file:
         if file.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
             raise UsageError(f"{path} is UTF-16 text; save it as UTF-8")
+        if file.peek(len(_SQLITE)).startswith(_SQLITE):
+            raise UsageError(f"{path} is a store, not an export; to verify it, name it in HEXGATE_STORE")
         return verify_lines(_file_lines(file, progress), trusted, _kept(head, trusted))
 
 
@@ -99,6 +103,8 @@ class AuditLog:
 
     def export(self, file: BinaryIO, *, public_keys: Keys = (), progress: Progress | None = None) -> Verified:
         """Write the log as JSON Lines. It ends in a signed head only if the whole log verified on the way."""
+        if isinstance(cast(object, file), str | PathLike | TextIOBase):
+            raise UsageError('export takes a file that is open for bytes, as from open(path, "wb")')
         key = self._keyring.signer()
         result = self._check(
             self._trusted(public_keys), {}, progress, lambda line, _: file.write(line + b"\n")
@@ -199,6 +205,8 @@ def _kept(head: str | bytes | None, trusted: Collection[PublicKey]) -> dict[str,
 
 
 def _aware(moment: datetime) -> datetime:
+    if not isinstance(moment, datetime):
+        raise UsageError(f"a time must be a datetime, not {type(moment).__name__}")
     return moment if moment.tzinfo else moment.astimezone()
 
 

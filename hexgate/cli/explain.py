@@ -68,6 +68,13 @@ def command(
             click.echo(visible(f"The policy has no role {quoted(role)}; {suggest(role, loaded.roles)}."))
     if note := _unknown_tool(loaded, call.tool) if not decision.allowed else None:
         click.echo(visible(note))
+    for name in (*call.args, *call.caller.attributes):
+        if "." in name:
+            outer, _, inner = name.partition(".")
+            example = f"{outer}='{{{json.dumps(inner)}: ...}}'"
+            click.echo(
+                visible(f"{quoted(name)} is read as one name. Write a nested value as JSON: {example}")
+            )
     for top in explanation.steps:
         click.echo()
         for depth, step in top.walk():

@@ -69,8 +69,12 @@ class _PublicKey(click.ParamType[str]):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
         from hexgate.signing import PublicKey
 
-        if value.lstrip().startswith("did:") or not os.path.isfile(value):
+        if value.lstrip().startswith("did:"):
             return str(PublicKey.parse(value.strip()))
+        if not os.path.isfile(value):
+            raise UsageError(
+                f"{value[:80]!r} is not a file, nor a public key, which starts with did:key:z6Mk"
+            )
         text = short_text(Path(value), _MAX_KEY_FILE).strip()
         if not text.startswith("did:key:"):
             # The text is not repeated, as it may be the secret key.

@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PurePath
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from hexgate.policy import file_format
 from hexgate.policy.budget import check_expressions
@@ -142,11 +142,19 @@ def _read_folder(
         name, span = PurePath(source.name).stem, Span(source, 1)
         if name in roles:
             faults.error("duplicate-key", f"the role {quoted(name)} has two files", span, "keep one of them")
-        fields = file_format.ROLE_FILE.read(documents[source], faults) if source in documents else INVALID
+        fields = _role_fields(documents[source], faults) if source in documents else INVALID
         roles[name] = Named(name, span, None if fields is INVALID else fields)
     return resolve(roles.values(), (), faults, generated=False), [
         each.value for each in roles.values() if each.value
     ]
+
+
+def _role_fields(document: Node, faults: Faults) -> Any:
+    if isinstance(document, Mapping) and "roles" in document.entries:
+        help = "this file is a whole policy, so name it and not its folder, which is read as one role in each file"
+        faults.error("unknown-key", "a role file has no key `roles`", document.entries["roles"][0].span, help)
+        return INVALID
+    return file_format.ROLE_FILE.read(document, faults)
 
 
 def _usable(forbid: Forbid, faults: Faults) -> bool:

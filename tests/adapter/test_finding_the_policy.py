@@ -56,6 +56,14 @@ async def test_a_policy_saved_as_yml_is_named_and_never_passed_over(root, done, 
     assert done == []
 
 
+def test_naming_the_folder_of_whole_policies_says_to_name_the_file(root):
+    Path("policies").mkdir()
+    Path("policies/ops.yaml").write_text("roles: {viewer: {}}")
+
+    with pytest.raises(PolicyError, match="name it and not its folder"):
+        runner_for(root, Path("policies"))
+
+
 async def test_an_edit_applies_from_the_next_run(act, done):
     def revoke(request):
         Path("policy.yaml").write_text("")

@@ -1,12 +1,16 @@
 """What the commands say to the slips that a new user makes."""
 
 import asyncio
+from datetime import timedelta
+from io import StringIO
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
+from hexgate import Control
 from hexgate.cli import main
+from hexgate.runtime import HexgateError
 from hexgate.testing import call
 from tests.support.agents import runner_for, scripted, turn
 
@@ -43,6 +47,9 @@ def project(isolated):
         ("audit list --user nobody", 0, "No record matches."),
         ("audit verify --public-key audit.pub --head head.json", 0, "OK"),
         ("audit verify head.json --public-key audit.pub", 1, "a kept head, not an export"),
+        ("audit verify --public-key audit.pubb", 2, "'audit.pubb' is not a file"),
+        ("audit verify .hexgate/hexgate.db --public-key audit.pub", 2, "a store, not an export"),
+        ("explain policies/shop.yaml refund card.brand=visa", 0, "Write a nested value as JSON: card="),
         ("report --public-key audit.pub", 0, "Chain: intact"),
     ],
 )
@@ -50,6 +57,21 @@ def test_a_slip_is_understood_or_named(words, status, said):
     done = hexgate(words)
 
     assert done.exit_code == status and said in done.output
+
+
+@pytest.mark.parametrize(
+    ("slip", "said"),
+    [
+        (lambda control: control.audit.records(since="1h"), "must be a datetime, not str"),
+        (lambda control: control.prune(timedelta(days=90)), "must be a datetime, not timedelta"),
+        (lambda control: control.audit.export("audit.jsonl"), "open for bytes"),
+        (lambda control: control.audit.export(StringIO()), "open for bytes"),
+        (lambda control: control.approve(object(), user="dana"), "named by its `id`"),
+    ],
+)
+def test_a_slip_in_python_is_named(slip, said):
+    with pytest.raises(HexgateError, match=said):
+        slip(Control())
 
 
 def test_the_secret_key_given_as_the_public_one_is_refused_and_not_printed():

@@ -46,8 +46,13 @@ def fingerprint(canonical: bytes, key: SigningKey | None) -> str:
 
 
 def pack(replay: Any, key: SigningKey | None) -> str:
-    text = json.dumps(replay, default=repr)
+    text = json.dumps(replay, default=_readable)
     return _ENCRYPTED + base64.b64encode(key.encrypt(text.encode())).decode() if key else _PLAIN + text
+
+
+def _readable(value: Any) -> Any:
+    """An approver must be able to read a `SecretStr`, and a call that has one is packed under the key."""
+    return value.get_secret_value() if hasattr(type(value), "get_secret_value") else repr(value)
 
 
 def unpack(packed: str, key: SigningKey) -> Any:

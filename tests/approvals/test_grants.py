@@ -141,6 +141,8 @@ async def test_a_grant_tells_apart_values_that_print_alike():
     granted = approve(runner)
     await ask(runner, call("sign_in", login={"name": "x", "word": "other"}))
     assert done == []
+    assert runner.control.unmasked_args(granted) == {"login": {"name": "x", "word": "first"}}
+    assert not any(b"first" in each.read_bytes() for each in Path(".hexgate").glob("*.db*"))
     await resume(runner, granted)
     assert done == ["first"]
 

@@ -3,10 +3,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from hexgate import HexgateContext
+from hexgate import HexgateContext, Refuse
 from hexgate.approvals import ApprovalError, binding
 from hexgate.enforcer.attempts import Attempt, Kind, Step, Translation
-from hexgate.enforcer.resumption import held_call
+from hexgate.enforcer.resumption import end_pause, held_call, note_pause
 from hexgate.enforcer.witness import Witness
 from hexgate.runtime import UsageError
 from tests.enforcer.desk import ANA, HELD, OPEN, as_sent, desk
@@ -385,3 +385,41 @@ async def test_the_application_hears_of_each_new_request_once():
     at = await desk(HELD, on_approval_request=heard.append)
     ids = {(await at.admit()).decision.request_id for _ in range(2)}
     assert [each.id for each in heard] == list(ids)
+
+
+async def test_a_paused_run_goes_on_as_itself_and_no_other():
+    at = await desk(HELD)
+    await resumed(at, await at.granted())
+    await note_pause(at.control, at.run)
+
+    await at.begin()
+    await end_pause(at.control, at.run)
+
+    assert at.run.id == at.run.invocation
+
+
+async def test_spending_an_earlier_grant_leaves_the_runs_own_request_waiting():
+    at = await desk(HELD)
+    await at.granted("pay", {"n": 1})
+    await at.begin()
+    held = (await at.admit("pay", {"n": 2})).decision.request_id
+
+    assert await at.lets("pay", {"n": 1})
+    assert list(at.run.waiting) == [held]
+
+
+async def test_a_decision_records_the_attributes_that_it_was_made_on():
+    at = await desk()
+    await at.begin(HexgateContext(user_id="ana", attributes={"team": "ops"}))
+    await at.admit()
+
+    assert at.records()[-1]["attributes"] == {"team": "ops"}
+
+
+async def test_a_guard_with_a_setting_still_runs_before_the_call():
+    def cap(call, most=5):
+        return Refuse("too much") if call.args["n"] > most else None
+
+    at = await desk(guards=[cap])
+
+    assert [await at.lets("pay", {"n": n}) for n in (5, 6)] == [True, False]

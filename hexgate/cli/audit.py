@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ from hexgate.runtime.home import home_path
 from hexgate.runtime.text import visible
 from hexgate.signing import PublicKey
 
+_RECENT = 5000
 _NO_KEY = """\
 say which key you trust, as a forged log can bring its own.
 Pass the one that you kept from `hexgate audit key` on the host that writes the log:
@@ -76,6 +77,12 @@ def list_records(limit: int, follow: bool, as_json: bool, until: datetime | None
         print_table(("TIME", "RECORD", "USER", "AGENT", "TOOL", "WHAT", "DETAIL"), rows)
     else:
         click.echo("No record matches.", err=True)
+        if kind := filters["kind"]:
+            kinds = {str(each.get("kind")) for each in islice(log.records(newest_first=True), _RECENT)}
+            if kinds and kind not in kinds:
+                click.echo(
+                    visible(f"note: recent records are of the kinds {', '.join(sorted(kinds))}"), err=True
+                )
 
 
 @command.command(epilog="Example: hexgate audit export > audit.jsonl")
@@ -115,6 +122,8 @@ def head(public_keys: tuple[str, ...], as_json: bool) -> None:
 @json_option
 def prune(before: datetime, public_keys: tuple[str, ...], as_json: bool) -> None:
     """Delete old records. What remains still verifies."""
+    if before > datetime.now(UTC) and sys.stdin.isatty():
+        click.confirm(f"{before:%Y-%m-%d %H:%M} is in the future. Delete every record?", abort=True, err=True)
     with _findings(as_json), progress("Checking") as advance:
         deleted = existing_control().prune(before, public_keys=public_keys, progress=advance)
     click.echo(json.dumps({"deleted": deleted}) if as_json else f"Deleted {deleted} records.")

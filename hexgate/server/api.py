@@ -8,7 +8,7 @@ from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from hexgate.runtime import UsageError
 from hexgate.server import commands
 from hexgate.server.door import Admin, Caller
-from hexgate.server.history import MAX_PAGE, Filter
+from hexgate.server.history import FIELDS, MAX_PAGE, Filter
 from hexgate.server.indexing import OUTCOMES
 from hexgate.server.policies import matrix_of
 from hexgate.server.query import number, paged
@@ -79,9 +79,18 @@ def answer(services: Served, caller: Caller, request_id: str, verb: str, body: B
     return Json(commands.answer(services, caller, request_id, verb, body))
 
 
+def _filter(request: Request, *others: str) -> Filter:
+    """A misspelt filter would be answered with everyone's records."""
+    known = (*FIELDS, "outcome", "since", "until", "before", *others)
+    for name in request.query_params:
+        if name not in known:
+            raise UsageError(f"there is no parameter {name[:80]!r}; there are {', '.join(known)}")
+    return Filter.parse(request.query_params)
+
+
 @router.get("/decisions")
 def decisions(request: Request, services: Served) -> Json:
-    wanted, size = Filter.parse(request.query_params), number(request.query_params, "limit", _PAGE, MAX_PAGE)
+    wanted, size = _filter(request, "limit"), number(request.query_params, "limit", _PAGE, MAX_PAGE)
     behind = services.catch_up()
     page = services.history.decisions(wanted, size)
     return Json({"decisions": page.records, "next": page.next, "behind": behind})
@@ -96,7 +105,7 @@ def decision(services: Served, record_id: str) -> Json:
 @router.get("/activity")
 def activity(request: Request, services: Served, period: str | None = None) -> Json:
     behind = services.catch_up()
-    found = services.history.activity(Filter.parse(request.query_params), period)
+    found = services.history.activity(_filter(request, "period"), period)
     steps = [
         {"start": start, **dict(zip(OUTCOMES, each, strict=True))} for start, each in found.steps.items()
     ]

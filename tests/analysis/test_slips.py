@@ -45,6 +45,7 @@ def project(isolated):
         ("replay policies/shop.yaml --since 2999-01-01", 2, "the log has no calls in that period"),
         ("learn --from head.json", 2, "head.json has no calls"),
         ("audit list --user nobody", 0, "No record matches."),
+        ("audit list --kind decisions", 0, "recent records are of the kinds"),
         ("audit verify --public-key audit.pub --head head.json", 0, "OK"),
         ("audit verify head.json --public-key audit.pub", 1, "a kept head, not an export"),
         ("audit verify --public-key audit.pubb", 2, "'audit.pubb' is not a file"),

@@ -1,7 +1,10 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
 
 from hexgate import Control
 from hexgate.signing import SigningKey
@@ -39,6 +42,20 @@ def test_a_tampered_store_is_neither_verified_nor_exported_nor_pruned(cli):
     assert json.loads(verified.stdout)["record"] == ids[1]
     assert "signature" not in export.stdout
     assert len(list(control.audit.records())) == 3
+
+
+@pytest.mark.parametrize(("answer", "left"), [(b"\n", 3), (b"y\n", 0)])
+def test_a_person_is_asked_before_a_future_date_prunes_everything(cli, answer, left):
+    write(control := Control(), 3)
+    keyboard, terminal = os.openpty()
+    os.write(keyboard, answer)
+
+    done = cli("audit", "prune", "--before", "2999-01-01", stdin=terminal)
+
+    os.close(keyboard)
+    os.close(terminal)
+    assert "is in the future" in done.stderr
+    assert sum("n" in record for record in control.audit.records()) == left
 
 
 def test_verify_demands_a_key_and_notices_one_that_wrote_nothing(cli):

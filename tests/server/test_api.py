@@ -41,6 +41,15 @@ def test_only_an_admin_bans_and_lifts(server, ops):
     assert ops.does("read") == ["done"]
 
 
+@pytest.mark.parametrize("path", ["/api/decisions", "/api/activity"])
+def test_a_misspelt_filter_is_refused(server, ops, path):
+    ops.does("read")
+
+    answer = server.person().get(path, params={"usr": "bo"})
+
+    assert answer.status_code == 400 and "'usr'" in answer.text
+
+
 def test_budgets_the_matrix_and_explanations_are_served(server, ops):
     ops.does("read", "read")
     client = server.person()

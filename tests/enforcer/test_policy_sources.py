@@ -141,6 +141,16 @@ def server(monkeypatch):
         source.close()
 
 
+@pytest.mark.parametrize("by_variable", [False, True])
+def test_a_local_policy_comes_before_the_server(server, monkeypatch, by_variable):
+    server.offers(OPEN, 5)
+    Path("local.yaml").write_text(SHUT)
+    if by_variable:
+        monkeypatch.setenv("HEXGATE_LOCAL_POLICY", "local.yaml")
+
+    assert not allows(find(None if by_variable else "local.yaml"))
+
+
 def test_a_replayed_policy_does_not_undo_a_later_one(server):
     server.offers(OPEN, 5)
     source, replayed = server.start(), server.answer

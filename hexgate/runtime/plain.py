@@ -37,6 +37,8 @@ def plain(value: Any, depth: int = 0) -> Any:
         return sorted((plain(item, depth + 1) for item in value), key=repr)
     if isinstance(value, Enum):
         return plain(value.value, depth + 1)
+    if isinstance(value, type):
+        return value
     if hasattr(type(value), "__pydantic_fields__") and not dataclasses.is_dataclass(value):
         return plain(value.root if value.__pydantic_root_model__ else _attributes(value), depth + 1)
     if dataclasses.is_dataclass(value):
@@ -56,12 +58,26 @@ def _attributes(model: Any) -> dict[str, Any]:
     fields = {name: item for name, item in vars(model).items() if not name.startswith("_")}
     if not (extra := model.__pydantic_extra__):
         return fields
-    declared = type(model).__pydantic_fields__.items()
-    names = {each for name, field in declared for each in (name, field.serialization_alias)}
+    cls = type(model)
+    names = {
+        *(
+            each
+            for name, field in cls.__pydantic_fields__.items()
+            for each in (name, field.serialization_alias)
+        ),
+        *(field.alias for field in cls.__pydantic_computed_fields__.values()),
+        # A property or a class variable is found before an extra. Nobody reads a value from a method's name.
+        *(name for base in cls.__mro__ for name, item in vars(base).items() if not _is_method(item)),
+        *(model.__pydantic_private__ or ()),
+    }
     if twice := sorted(extra.keys() & names):
         # The attribute has one value and `model_dump` the other, and the tool may read either.
         raise UsageError(f"`{twice[0]}` is both a field and an extra key of {type(model).__name__}")
     return fields | dict(extra)
+
+
+def _is_method(attribute: object) -> bool:
+    return callable(attribute) or isinstance(attribute, classmethod)
 
 
 def _scalar(value: Any) -> Any:

@@ -1,9 +1,12 @@
 """A Pydantic argument is judged by the fields that the tool reads, whatever else the model sends."""
 
+import dataclasses
+import functools
+
 import pytest
 from google.adk.tools import AgentTool
 from google.adk.workflow import START, Workflow
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, computed_field
 
 from hexgate.testing import call, tool_results
 from tests.adapter.parts import ALLOW_ALL, constrained, is_refusal
@@ -18,6 +21,23 @@ class Aliased(BaseModel):
 class Renamed(BaseModel):
     model_config = ConfigDict(extra="allow")
     env: str = Field(serialization_alias="environment")
+
+
+class Derived(BaseModel):
+    model_config = ConfigDict(extra="allow")
+    host: str
+
+    @property
+    def env(self) -> str:
+        return self.host.partition(".")[0]
+
+    @functools.cached_property
+    def domain(self) -> str:
+        return self.host.partition(".")[2]
+
+    @computed_field(alias="isLive")
+    def live(self) -> bool:
+        return self.env == "prod"
 
 
 class Iterated(BaseModel):
@@ -51,6 +71,10 @@ async def deployed(shape, plan, constraint='args.plan.env == "dev"'):
         (Aliased, {"env": "dev"}, "`env` is both"),
         (Aliased, {"Env": "dev", "env": "prod"}, "`env` is both"),
         (Renamed, {"env": "dev", "environment": "prod"}, "`environment` is both"),
+        (Derived, {"host": "prod.a", "env": "dev"}, "`env` is both"),
+        (Derived, {"host": "prod.a", "domain": "b"}, "`domain` is both"),
+        (Derived, {"host": "prod.a", "live": False}, "`live` is both"),
+        (Derived, {"host": "prod.a", "isLive": False}, "`isLive` is both"),
         (Iterated, {"env": "prod", "tags": [["env", "dev"]]}, "args.plan.env"),
     ],
 )
@@ -65,6 +89,7 @@ async def test_nothing_that_is_sent_stands_in_for_a_field(shape, plan, said):
     ("shape", "plan", "constraint"),
     [
         (Aliased, {"Env": "dev", "zone": "a"}, 'args.plan.env == "dev" and args.plan.zone == "a"'),
+        (Derived, {"host": "dev.a", "schema": "b", "copy": 1}, 'args.plan.schema == "b"'),
         (Iterated, {"env": "dev", "tags": []}, 'args.plan.env == "dev"'),
         (Keyed, {"env": "dev", "keys": ["a"]}, "count(args.plan.keys) == 1"),
     ],
@@ -111,3 +136,17 @@ async def test_an_extra_key_does_not_stand_in_for_a_field_of_an_agent():
     await turn(runner_for(root, constrained("child", 'args.env == "dev"')))
 
     assert not child.model.requests
+
+
+@pytest.mark.filterwarnings("ignore:Default value")
+async def test_a_default_that_is_a_dataclass_itself_does_not_stop_a_call(done):
+    @dataclasses.dataclass
+    class Row:
+        name: str
+
+    def read(table: str, factory=Row) -> None:
+        done.append(factory(table))
+
+    await turn(runner_for(scripted("root", call("read", table="a"), tools=[read]), ALLOW_ALL))
+
+    assert done == [Row("a")]

@@ -89,9 +89,16 @@ def _is_customised(tool: AgentTool) -> bool:
     return not type(tool).run_async.__module__.startswith("google.adk.")
 
 
+def _fresh(value: Any) -> Any:
+    """A copy to validate where ADK will validate the original, as a validator may change its input in place."""
+    if type(value) is dict:
+        return {key: _fresh(item) for key, item in value.items()}
+    return [_fresh(item) for item in value] if type(value) is list else value
+
+
 def _validated(validate: Callable[[Any], Any], value: Any) -> Any:
     try:
-        return plain(validate(value))
+        return plain(validate(_fresh(value)))
     except ValidationError as error:
         # Pydantic's own message quotes the values, which may be secret.
         faults = (f"{'.'.join(map(str, each['loc']))[:80]}: {each['type']}" for each in error.errors()[:5])
@@ -116,13 +123,18 @@ def _for_function(tool: FunctionTool) -> Translator:
         for name, value in passed.items():
             # A value that is exactly of its parameter's simple type is one that ADK leaves alone.
             if type(value) is not exact.get(name):
-                coerced = private.coerced(tool, passed)
                 # A subclass expects what the model sent, and validators must not be applied to their own result.
                 raw = subclassed or is_feature_enabled(FeatureName.FUNCTION_TOOL_ARG_VALIDATION)
+                coerced = private.coerced(tool, _fresh(passed) if raw else passed)
                 return Translation(plain(defaults | coerced), passed if raw else private.Coerced(coerced))
         return Translation(plain(defaults | passed), passed if subclassed else private.Coerced(passed))
 
-    return translate
+    def translate_its_own_way(args: Mapping[str, Any]) -> Translation:
+        coerced = private.coerced(tool, _fresh(dict(args)))
+        received = {name: value for name, value in coerced.items() if name in exact or subclassed}
+        return Translation(plain(defaults | received), dict(args))
+
+    return translate_its_own_way if private.coerces_its_own_way(tool) else translate
 
 
 def _for_node(tool: private.NodeTool, args: Mapping[str, Any]) -> Translation:
@@ -130,7 +142,7 @@ def _for_node(tool: private.NodeTool, args: Mapping[str, Any]) -> Translation:
     fields = (
         schema is None or isinstance(schema, dict | types.Schema) or hasattr(schema, "__pydantic_fields__")
     )
-    validate = partial(private.validated_input, tool.node)
+    validate = partial(private.input_as_tool, tool.node)
     if not fields and "request" in args:
         return Translation({"request": _validated(validate, args["request"])}, dict(args))
     judged = _validated(validate, dict(args))

@@ -201,9 +201,10 @@ def _function(
         translate = partial(_translate, node, args)
         attempt = rest[0].attempt(node.name, private.invocation_of(ctx).agent, args, translate)
         return rest[0].node(attempt, ctx, lambda passed: _function(node, ctx, passed, node_input, rest[1:]))
-    if not isinstance(node, private.FunctionNode):
-        return _unguarded(node, ctx, args["node_input"])
     node = copy.copy(node)
+    if not isinstance(node, private.FunctionNode):
+        private.pin_input(node)
+        return _unguarded(node, ctx, args["node_input"])
     private.pin_parameters(node, ctx, args)
     return _unguarded(node, ctx, node_input)
 
@@ -228,4 +229,6 @@ def _translate(node: BaseNode, bound: Mapping[str, Any], args: Mapping[str, Any]
             if each.default is not each.empty
         }
         args = defaults | private.coerced_parameters(node, args)
+    elif args is not bound:
+        args = {"node_input": private.validated_input(node, args["node_input"])}
     return arguments.as_sent(args)

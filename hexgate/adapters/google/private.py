@@ -149,6 +149,12 @@ def coerced(tool: FunctionTool, args: dict[str, Any]) -> dict[str, Any]:
     return tool._preprocess_args_with_validation(args)[0]
 
 
+def coerces_its_own_way(tool: FunctionTool) -> bool:
+    """ADK invites a subclass to override how arguments are prepared, so none is known to be left alone."""
+    hooks = ("_preprocess_args", "_preprocess_args_with_validation")
+    return any(getattr(type(tool), name) is not getattr(FunctionTool, name) for name in hooks)
+
+
 class Coerced(dict[str, Any]):
     """Arguments that have been through ADK's coercion already."""
 
@@ -177,10 +183,15 @@ def runs_as_node(tool: BaseTool, context: Context) -> bool:
 
 
 def validated_input(node: BaseNode, node_input: Any) -> Any:
+    return node._validate_input_data(node_input)
+
+
+def input_as_tool(node: BaseNode, node_input: Any) -> Any:
     """What the node's body gets: for a function that takes its parameters from the input, those parameters."""
-    data = node._validate_input_data(node_input)
+    # The tool validates the input, and the node then validates the result.
+    data = validated_input(node, validated_input(node, node_input))
     if isinstance(node, FunctionNode) and node.parameter_binding == "node_input":
-        return dict(node._resolve_parameters(getattr(data, "source", data)))
+        return dict(data if node._validates_by_resolving() else node._resolve_parameters(data))
     return data
 
 
@@ -206,6 +217,11 @@ def pin_parameters(node: FunctionNode, context: Context, args: Mapping[str, Any]
     name = node._context_param_name
     bound = {**args, name: context} if name in node._sig.parameters else args
     vars(node)["_bind_parameters"] = lambda ctx, node_input: dict(bound)
+    pin_input(node)
+
+
+def pin_input(node: BaseNode) -> None:
+    """Make this copy of a node take its input as it is, which has been validated already."""
     vars(node)["_validate_input_data"] = lambda data: data
 
 

@@ -78,11 +78,26 @@ def for_agent(agent: Any, args: Mapping[str, Any]) -> Translation:
         if "request" in args:
             return as_sent({"request": args["request"]})
         return as_sent({"request": json.dumps(dict(args), ensure_ascii=False, sort_keys=True)})
-    declared = schema.model_fields.keys() | {field.alias for field in schema.model_fields.values()}
+    declared = _fields(schema)
     passed = {
         name: value for name, value in args.items() if name in declared or name not in routes.REACH_ARGUMENTS
     }
     return Translation(_validated(schema.model_validate, passed), passed)
+
+
+def for_task(agent: Any, made: Mapping[str, Any]) -> Translation:
+    """ADK shows a task agent the whole call as it was `made`, so nothing in it can be left out of the judgement."""
+    schema = private.agent_input_schema(agent)
+    if not (isinstance(schema, type) and issubclass(schema, BaseModel)):
+        whole = {"request": json.dumps(dict(made), ensure_ascii=False, sort_keys=True)}
+        return as_sent(made if made.keys() == {"request"} else whole)
+    if posing := [name for name in routes.REACH_ARGUMENTS if name in made and name not in _fields(schema)]:
+        raise UsageError(f"`{posing[0]}` is not an argument of {agent.name}")
+    return Translation(_validated(partial(schema.model_validate, extra="allow"), dict(made)), dict(made))
+
+
+def _fields(schema: type[BaseModel]) -> set[str | None]:
+    return schema.model_fields.keys() | {field.alias for field in schema.model_fields.values()}
 
 
 def _is_customised(tool: AgentTool) -> bool:

@@ -23,6 +23,7 @@ from hexgate.adapters.google import arguments, halting, private, routes
 from hexgate.adapters.google.supervisor import Supervisor
 from hexgate.adapters.google.waiting import is_held, pausing
 from hexgate.enforcer.attempts import Translation
+from hexgate.runtime import UsageError
 
 if TYPE_CHECKING:
     from hexgate.adapters.google.entry import Entry
@@ -176,18 +177,21 @@ def _delegation(
     if not rest:
         return _unguarded(node, ctx, dict(args) if isinstance(node_input, Mapping) else node_input)
     supervisor, parent = rest[0], cast(Any, ctx.parent_ctx).node
+    made = private.task_call(ctx)
 
     def translate(args: Mapping[str, Any]) -> Translation:
         run = supervisor.run
-        return routes.reaching(
-            arguments.for_agent(node, args), run.policy, run.agent, parent.name, node.name, routes.AS_TOOL
-        )
+        own = arguments.for_task(node, made) if made else arguments.for_agent(node, args)
+        translation = routes.reaching(own, run.policy, run.agent, parent.name, node.name, routes.AS_TOOL)
+        if made and args not in (made, translation.judged):
+            raise UsageError("a task agent reads the call as it was made, so a guard cannot rewrite it")
+        return translation
 
-    attempt = supervisor.attempt(node.name, parent, args, translate)
+    attempt = supervisor.attempt(node.name, parent, made or args, translate)
     return supervisor.node(
         attempt,
         ctx,
-        lambda passed: _delegation(node, ctx, passed, node_input, rest[1:]),
+        lambda passed: _delegation(node, ctx, args if made else passed, node_input, rest[1:]),
         (node.name, routes.AS_TOOL),
     )
 

@@ -134,6 +134,13 @@ def agent_input_schema(agent: Any) -> Any:
     return _get_input_schema(agent) if isinstance(agent, BaseAgent) else agent.input_schema
 
 
+def task_call(context: Context) -> dict[str, Any] | None:
+    """The arguments that ADK will show a task agent. It finds them in the session, not in the node's input."""
+    scope = context.isolation_scope
+    calls = (each for event in context.session.events for each in event.get_function_calls())
+    return next((each.args for each in calls if each.id == scope and each.args), None) if scope else None
+
+
 def parameters(tool: FunctionTool) -> list[inspect.Parameter] | None:
     """The parameters that a model can fill, or None if the function has no signature."""
     if not tool._spec.has_signature:

@@ -90,7 +90,7 @@ async def mcp_toolset(folder, *, use_mcp_resources=False, **tools):
 
 @contextlib.contextmanager
 def http_server(respond):
-    """The URL of a loopback server that answers each POST with `respond(handler, body)`, as JSON."""
+    """The URL of a loopback server that answers each POST or PATCH with `respond(handler, body)`, as JSON."""
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_POST(self):
@@ -102,6 +102,9 @@ def http_server(respond):
             self.send_header("Content-Length", str(len(data)))
             self.end_headers()
             self.wfile.write(data)
+
+        def do_PATCH(self):
+            self.do_POST()
 
         def log_message(self, *ignored):
             pass
@@ -117,22 +120,28 @@ def http_server(respond):
 @contextlib.contextmanager
 def openapi_toolset(**query):
     """A real endpoint with one operation, `act`, which takes these query parameters."""
+    parameters = [{"name": name, "in": "query", "schema": schema} for name, schema in query.items()]
+    with openapi_operation(parameters=parameters) as server:
+        yield server
+
+
+@contextlib.contextmanager
+def openapi_operation(path="/act", method="post", **fields):
+    """A real endpoint with one operation, `act`, which has these fields."""
     from google.adk.tools.openapi_tool import OpenAPIToolset
 
-    paths = []
-    with http_server(lambda handler, body: paths.append(handler.path) or {}) as url:
-        operation = {
-            "operationId": "act",
-            "parameters": [{"name": name, "in": "query", "schema": schema} for name, schema in query.items()],
-            "responses": {"200": {"description": "done"}},
-        }
+    paths, bodies = [], []
+    with http_server(lambda handler, body: paths.append(handler.path) or bodies.append(body) or {}) as url:
+        operation = {"operationId": "act", "responses": {"200": {"description": "done"}}, **fields}
         spec = {
             "openapi": "3.0.0",
             "info": {"title": "test", "version": "1"},
             "servers": [{"url": url}],
-            "paths": {"/act": {"post": operation}},
+            "paths": {path: {method: operation}},
         }
         # ADK refuses loopback by default, and the only server in this spec is the one above.
         yield SimpleNamespace(
-            toolset=OpenAPIToolset(spec_dict=spec, allow_private_network_access=True), paths=paths
+            toolset=OpenAPIToolset(spec_dict=spec, allow_private_network_access=True),
+            paths=paths,
+            bodies=bodies,
         )

@@ -12,7 +12,7 @@ from google.adk.tools import AgentTool, BaseTool, FunctionTool
 from google.genai import types
 from pydantic import BaseModel, ValidationError
 
-from hexgate.adapters.google import private, routes
+from hexgate.adapters.google import private, rest, routes
 from hexgate.enforcer.attempts import Translation
 from hexgate.runtime import UsageError
 from hexgate.runtime.plain import has_plain_form, plain
@@ -34,7 +34,12 @@ def translator(tool: BaseTool) -> Translator:
         return partial(for_agent, tool.agent)
     if isinstance(tool, private.NodeTool):
         return partial(_for_node, tool)
-    return partial(_for_schema, parameters_schema(tool).get("properties") or {})
+    properties = parameters_schema(tool).get("properties") or {}
+    if operation := private.rest_operation(tool):
+        unset = rest.unset(*operation)
+        properties = {name: each for name, each in properties.items() if name not in unset}
+        return lambda args: _for_schema(properties, rest.as_requested(operation[1], args))
+    return partial(_for_schema, properties)
 
 
 def as_sent(args: Mapping[str, Any]) -> Translation:

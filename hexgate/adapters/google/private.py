@@ -42,6 +42,8 @@ if TYPE_CHECKING:
     from google.adk.agents.llm.task._finish_task_tool import FinishTaskTool
     from google.adk.tools._node_tool import NodeTool
     from google.adk.tools.computer_use.computer_use_tool import ComputerUseTool
+    from google.adk.tools.google_api_tool.google_api_tool import GoogleApiTool
+    from google.adk.tools.openapi_tool.openapi_spec_parser.rest_api_tool import RestApiTool
     from google.adk.workflow import Edge, FunctionNode, Workflow
     from google.adk.workflow._parallel_worker import _ParallelWorker as ParallelWorker
     from google.adk.workflow._tool_node import _ToolNode as ToolNode
@@ -50,11 +52,13 @@ else:
     Edge = _Unloaded("workflow._graph", "Edge")
     FinishTaskTool = _Unloaded("agents.llm.task._finish_task_tool", "FinishTaskTool")
     FunctionNode = _Unloaded("workflow._function_node", "FunctionNode")
+    GoogleApiTool = _Unloaded("tools.google_api_tool.google_api_tool", "GoogleApiTool")
     LoopAgent = _Unloaded("agents.loop_agent", "LoopAgent")
     ManagedAgent = _Unloaded("agents._managed_agent", "ManagedAgent")
     NodeTool = _Unloaded("tools._node_tool", "NodeTool")
     ParallelAgent = _Unloaded("agents.parallel_agent", "ParallelAgent")
     ParallelWorker = _Unloaded("workflow._parallel_worker", "_ParallelWorker")
+    RestApiTool = _Unloaded("tools.openapi_tool.openapi_spec_parser.rest_api_tool", "RestApiTool")
     SequentialAgent = _Unloaded("agents.sequential_agent", "SequentialAgent")
     ToolNode = _Unloaded("workflow._tool_node", "_ToolNode")
     Workflow = _Unloaded("workflow._workflow", "Workflow")
@@ -128,6 +132,14 @@ def count_output(graph: Any, original: Any, name: str, *, counts: bool) -> None:
 
 def declaration(tool: BaseTool) -> types.FunctionDeclaration | None:
     return tool._get_declaration()
+
+
+def rest_operation(tool: BaseTool) -> tuple[str, list[Any]] | None:
+    """The method and parameters of an OpenAPI tool, or of the one inside a Google API tool."""
+    inner = tool._rest_api_tool if isinstance(tool, GoogleApiTool) else tool
+    if not isinstance(inner, RestApiTool):
+        return None
+    return inner.endpoint.method, inner._operation_parser.get_parameters()
 
 
 def agent_input_schema(agent: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import importlib
 import inspect
 import sys
@@ -242,6 +243,13 @@ def pin_parameters(node: FunctionNode, context: Context, args: Mapping[str, Any]
 def pin_input(node: BaseNode) -> None:
     """Make this copy of a node take its input as it is, which has been validated already."""
     vars(node)["_validate_input_data"] = lambda data: data
+
+
+def unvalidated_while(node: BaseNode, condition: Callable[[], bool]) -> BaseNode:
+    """A copy of the node that takes any input for as long as `condition` holds."""
+    duplicate, validate = copy.copy(node), node._validate_input_data
+    vars(duplicate)["_validate_input_data"] = lambda data: data if condition() else validate(data)
+    return duplicate
 
 
 def local_skill(tool: BaseTool, name: str) -> Any:

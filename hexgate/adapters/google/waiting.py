@@ -48,6 +48,8 @@ def pausing(workflow: private.Workflow, context: Context, supervisor: Supervisor
     run, retrace, original = supervisor.run, supervisor.retrace, workflow.graph
     graph, nodes = copy.copy(original), {node.name: node for node in original.nodes}
     if retrace and (first := retrace.node_in(workflow)):
+        # It is handed the graph's input, which need not fit its schema. The held call has its own arguments.
+        first = private.unvalidated_while(first, lambda: bool(retrace.steps))
         graph.edges = _edges_from(first, graph.edges, _earlier_outputs(context, run))
         graph.nodes = list((nodes | {edge.to_node.name: edge.to_node for edge in graph.edges}).values())
 

@@ -16,6 +16,12 @@ class Due(BaseModel):
     day: datetime.date
 
 
+class Note(BaseModel):
+    """ADK 2.13 cannot show an agent a date."""
+
+    day: str
+
+
 def held_node(kind, done):
     def pay(node_input: Due):
         done.append(node_input.day)
@@ -33,7 +39,7 @@ def held_node(kind, done):
         "function": lambda: pay,
         "custom": lambda: Pay(name="pay", input_schema=Due),
         "graph": lambda: Workflow(name="inner", input_schema=Due, edges=[(START, pay)]),
-        "agent": lambda: scripted("clerk", call("wire", day="2030-01-31"), tools=[wire], input_schema=Due),
+        "agent": lambda: scripted("clerk", call("wire", day="2030-01-31"), tools=[wire], input_schema=Note),
     }[kind]()
 
 

@@ -10,7 +10,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from hexgate.audit.masking import Masker
-from hexgate.runtime import Decision
+from hexgate.runtime import Decision, HexgateError
 from hexgate.runtime.plain import plain
 
 
@@ -46,6 +46,11 @@ def place(trail: Sequence[Step]) -> str:
     return hashlib.sha256(json.dumps(plain(trail), default=lambda _: None).encode()).hexdigest()[:4]
 
 
+def _same(one: object, other: object) -> bool:
+    """`==` alone takes `5.0` for `5`."""
+    return one == other and repr(one) == repr(other)
+
+
 @dataclass(slots=True)
 class Attempt:
     """A call as the framework has it.
@@ -69,6 +74,33 @@ class Attempt:
     settled: bool = False
     obstacle: str | None = None
     refusal: str | None = None
+
+    def translated(self, args: Mapping[str, Any]) -> tuple[Translation, str | None]:
+        """The translation, and the objection if there can be none."""
+        try:
+            return self.translate(args), None
+        except Exception as error:
+            cause = str(error) if isinstance(error, HexgateError) else type(error).__name__
+            return Translation({}, dict(self.sent)), f"its arguments could not be read ({cause})"
+
+    def rewritten(
+        self, sent: Mapping[str, Any], judged: Mapping[str, Any], wanted: Any
+    ) -> tuple[Mapping[str, Any], Translation, str | None]:
+        """`sent` after a guard has turned its `judged` form into `wanted`, and what `translated` gives for that.
+
+        An argument that the guard left alone stays as it was sent. Its plain form may convert to another value.
+        """
+        if not isinstance(wanted, Mapping):
+            return sent, Translation({}, dict(sent)), "a guard replaced its arguments with no mapping"
+        kept = [name for name in wanted if name in judged and _same(wanted[name], judged[name])]
+        args = {**wanted, **{name: sent[name] for name in kept if name in sent}}
+        translation, objection = self.translated(args)
+        # What was sent under an alias has no name to be kept by.
+        if not objection and sent.keys() - judged.keys():
+            for name in kept:
+                if name not in sent and translation.judged.get(name) != judged[name]:
+                    objection = f"a guard's rewrite would also change `{name}`"
+        return args, translation, objection
 
 
 @dataclass(slots=True)

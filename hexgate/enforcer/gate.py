@@ -241,7 +241,7 @@ class Gate:
             logger.warning("%s", warning)
 
     async def _admit(self, run: Run, attempt: Attempt) -> Ticket:
-        translation, objection = _translate(attempt, attempt.sent)
+        translation, objection = attempt.translated(attempt.sent)
         if run.before and not objection and attempt.kind is Kind.CALL:
             translation, objection = await self._guarded(run, attempt, translation)
         objection = run.objection or objection
@@ -296,13 +296,15 @@ class Gate:
     async def _guarded(
         self, run: Run, attempt: Attempt, translation: Translation
     ) -> tuple[Translation, str | None]:
+        sent = attempt.sent
         for guard in run.before:
             shown = copy.deepcopy(translation.judged)
             answer = await guard.ask(Call(attempt.tool, shown, run.caller, attempt.agent))
             if isinstance(answer, Refuse):
                 return translation, answer.reason
             if answer is not None or shown != translation.judged:
-                translation, objection = _translate(attempt, shown if answer is None else answer.value)
+                wanted = shown if answer is None else answer.value
+                sent, translation, objection = attempt.rewritten(sent, translation.judged, wanted)
                 if objection:
                     return translation, objection
         return translation, None
@@ -324,14 +326,6 @@ class Gate:
 def _opened(given: StoreSetting, exporter: Exporter | None) -> Store:
     store = given if isinstance(given, Store) else open_store(given)
     return TappedStore(store, exporter.put) if exporter else store
-
-
-def _translate(attempt: Attempt, args: Mapping[str, Any]) -> tuple[Translation, str | None]:
-    try:
-        return attempt.translate(args), None
-    except Exception as error:
-        cause = str(error) if isinstance(error, HexgateError) else type(error).__name__
-        return Translation({}, dict(attempt.sent)), f"its arguments could not be read ({cause})"
 
 
 async def _call_back(name: str, function: Callable[[Any], Any], argument: object) -> object:

@@ -1,9 +1,13 @@
 from functools import partial
+from typing import Annotated
 
 import pytest
+from google.adk.agents import LlmAgent
+from google.adk.tools import AgentTool
+from pydantic import AfterValidator, BaseModel, Field
 
 from hexgate import Call, HexgateError, PolicyError, Refuse, Rewrite, mask_secrets
-from hexgate.testing import call
+from hexgate.testing import ScriptedModel, call
 from tests.approvals.shop import HELD, Shop, approve, ask, refund, resume
 from tests.support.agents import caller, records
 
@@ -51,6 +55,52 @@ def double_in_place(call):
 async def test_the_policy_judges_what_the_guards_made_of_the_arguments(shop, guard):
     await ask(shop.runner(SMALL, guards=[guard, guard]), refund(25), refund(26))
     assert shop.done == [100]
+
+
+class Plan(BaseModel):
+    env: str = Field("prod", alias="Env")
+    cents: Annotated[int, AfterValidator(lambda euros: euros * 100)] = 0
+    note: str = ""
+
+
+def sign(call):
+    return Rewrite({**call.args, "note": call.args["note"] + "!"})
+
+
+async def test_a_rewrite_leaves_the_other_arguments_as_they_were():
+    done = []
+
+    def deploy(plan: Plan, note: str):
+        done.append((plan.env, plan.cents, note))
+
+    runner = Shop().runner("default_policy: {mode: allow}", tools=[deploy], guards=[sign, sign])
+    await ask(runner, call("deploy", plan={"Env": "dev", "cents": 5}, note="go"))
+
+    assert done == [("dev", 500, "go!!")]
+
+
+async def test_a_rewrite_may_change_only_a_type():
+    done = []
+
+    def store(value):
+        done.append(repr(value))
+
+    guards = [lambda call: Rewrite({"value": [5]})]
+    runner = Shop().runner("default_policy: {mode: allow}", tools=[store], guards=guards)
+    await ask(runner, call("store", value=[5.0]))
+
+    assert done == ["[5]"]
+
+
+async def test_a_rewrite_that_would_lose_an_aliased_field_is_refused():
+    model = ScriptedModel(["Planned."])
+    planner = AgentTool(LlmAgent(name="planner", model=model, input_schema=Plan))
+    runner = Shop().runner("default_policy: {mode: allow}", tools=[planner], guards=[sign])
+
+    (result,) = await ask(runner, call("planner", Env="dev", note="go"))
+
+    assert "would also change `env`" in result
+    assert not model.requests
 
 
 async def test_an_approver_sees_the_rewritten_call_and_it_is_not_rewritten_twice(shop):

@@ -105,8 +105,7 @@ class Gate:
         try:
             ticket = await self._admit(run, attempt)
         except Exception as error:
-            cause = str(error) if isinstance(error, StoreError) else type(error).__name__
-            logger.error("A call was refused because it could not be recorded: %s", cause)
+            cause = _log_failure("A call was refused because it could not be recorded", error)
             call = Call(attempt.tool, {}, run.caller, attempt.agent)
             ticket = Ticket(refusal(call, f"it could not be recorded, as {cause}"), False, {}, Masker())
             run.note_refusal(ticket.decision)
@@ -138,8 +137,7 @@ class Gate:
             try:
                 await witness.observe(seen)
             except Exception as error:
-                cause = str(error) if isinstance(error, StoreError) else type(error).__name__
-                logger.error("What a run read could not be tracked: %s", cause)
+                cause = _log_failure("What a run read could not be tracked", error)
                 if not self.shadow:
                     run.stopped = run.stopped or f"what it read could not be tracked ({cause})"
 
@@ -340,3 +338,12 @@ async def _call_back(name: str, function: Callable[[Any], Any], argument: object
     except Exception as error:
         logger.error("%s raised %s, so nothing was approved.", name, type(error).__name__)
         return None
+
+
+def _log_failure(what: str, error: Exception) -> str:
+    """Gives the cause that the model and the user may hear. A store's own text has its host, user or path."""
+    if isinstance(error, StoreError):
+        logger.error("%s: %s", what, error)
+        return "the store is not usable"
+    logger.error("%s: %s", what, type(error).__name__)
+    return type(error).__name__

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from logging.handlers import BufferingHandler
 from pathlib import Path
 
 import pytest
@@ -106,6 +107,8 @@ async def test_shadow_mode_runs_what_it_would_refuse_and_says_so(caplog):
 
 async def denies_and_recovers(runner, ran, fault, mend, cause):
     await turn(runner, OPERATOR)
+    logged = BufferingHandler(10_000)
+    logging.getLogger("hexgate").addHandler(logged)
     fault()
     try:
         # Room that the store already has may take a few more records.
@@ -115,11 +118,13 @@ async def denies_and_recovers(runner, ran, fault, mend, cause):
                 break
     finally:
         mend()
+        logging.getLogger("hexgate").removeHandler(logged)
 
     [result] = tool_results(events)
     assert result.startswith("[policy_denied]")
     assert "could not be recorded" in result
-    assert cause in result
+    assert cause not in result and runner.control.store.name not in result
+    assert any(cause in each.getMessage() for each in logged.buffer)
     await turn(runner, OPERATOR)
     assert len(ran) == count + 1 == len(records(runner))
     assert verify(runner.control).unsealed == 0

@@ -5,7 +5,7 @@ from collections import ChainMap
 from io import StringIO
 from pathlib import Path
 
-from dotenv.main import DotEnv
+from dotenv.parser import parse_stream
 from dotenv.variables import parse_variables
 
 from hexgate.runtime.errors import UsageError
@@ -30,8 +30,13 @@ def load_env_file(path: Path) -> None:
     # python-dotenv expands with no bound, and forty lines of `A=${A}${A}` would fill the memory.
     found: dict[str, str] = {}
     known, room = ChainMap(dict(os.environ), found), MAX_SIZE
-    for name, value in DotEnv(None, stream=StringIO(text)).parse():
-        if value is None:
+    for name, value, original, malformed in parse_stream(StringIO(text)):
+        if malformed:
+            # The line is not repeated, as it may hold a password. The parser counts from the blank lines above it.
+            blank = original.string.removesuffix(original.string.lstrip())
+            line = original.line + blank.count("\n")
+            raise UsageError(f"{path}:{line} is not NAME=value; check for a missing `=` or an unclosed quote")
+        if name is None or value is None:
             continue
         if "=" in name:
             raise UsageError(f"{path} has a variable with `=` in its name")

@@ -149,8 +149,10 @@ def test_an_env_file_reads_the_same_however_it_is_saved(environment, mark, end):
         (b"#" * (env_file.MAX_SIZE + 1), "larger than 256 KiB"),
         (b"A=x\n" + b"A=${A}${A}\n" * 20, "larger than 256 KiB"),
         (b"A=1\n'B=C'=1", "in its name"),
+        (b"A=1\r\n\r\nHEXGATE_STORE: other.db", r"^\.env:3 is not NAME=value"),
+        (b'HEXGATE_STORE="other.db\nA=1', r"^\.env:1 is not NAME=value"),
     ],
-    ids=["cp1252", "utf-16", "utf-16-le", "long", "doubling", "name"],
+    ids=["cp1252", "utf-16", "utf-16-le", "long", "doubling", "name", "colon", "quote"],
 )
 def test_an_unusable_env_file_is_refused_with_its_cause_and_sets_nothing(environment, content, cause):
     with pytest.raises(UsageError, match=cause):

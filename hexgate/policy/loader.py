@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PurePath
 from typing import Any, NoReturn
+from unicodedata import normalize
 
 from hexgate.policy import file_format
 from hexgate.policy.budget import check_expressions
@@ -96,7 +97,7 @@ def _compile(
     digest = hashlib.sha256()
     for source in sources:
         if role_per_file:
-            digest.update(f"\0{PurePath(source.name).stem}\0".encode(errors="replace"))
+            digest.update(f"\0{_role_name(source)}\0".encode(errors="replace"))
         digest.update(source.text.replace("\r\n", "\n").encode(errors="replace"))
     return PolicySet(tree, sources, digest.hexdigest(), faults)
 
@@ -139,7 +140,7 @@ def _read_folder(
     check_expressions(documents.values())
     roles: dict[str, Named] = {}
     for source in (*sources, *unread):
-        name, span = PurePath(source.name).stem, Span(source, 1)
+        name, span = _role_name(source), Span(source, 1)
         if name in roles:
             faults.error("duplicate-key", f"the role {quoted(name)} has two files", span, "keep one of them")
         fields = _role_fields(documents[source], faults) if source in documents else INVALID
@@ -147,6 +148,11 @@ def _read_folder(
     return resolve(roles.values(), (), faults, generated=False), [
         each.value for each in roles.values() if each.value
     ]
+
+
+def _role_name(source: Source) -> str:
+    """macOS may store a file's name with its accents as separate characters, however it was typed."""
+    return normalize("NFC", PurePath(source.name).stem)
 
 
 def _role_fields(document: Node, faults: Faults) -> Any:

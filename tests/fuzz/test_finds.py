@@ -10,6 +10,7 @@ from hexgate import PolicyError, load_policy_set
 from hexgate.audit import VerificationError, lines, verify_export
 from hexgate.policy import budget, document, locations, rule_format
 from hexgate.runtime import UsageError, env_file
+from hexgate.testing import assert_outcome
 from tests.fuzz.targets import EXPORT, KEY
 from tests.policy.asking import allowing, codes, error, load
 
@@ -179,3 +180,13 @@ def test_a_policy_pasted_from_a_page_is_refused_with_the_cause(text, cause):
 @pytest.mark.parametrize("end", [b"\r", b"\r\n", b"\n\n"])
 def test_an_export_verifies_with_any_line_ending(end):
     assert verify(EXPORT.replace(b"\n", end)).records == 4
+
+
+def test_a_role_file_named_on_a_mac_is_the_role_as_it_is_typed():
+    for folder, role in (("typed", "invit\xe9"), ("mac", "invite\u0301")):
+        Path(folder).mkdir()
+        Path(folder, "default.yaml").write_text("tools: {t: {mode: allow}}")
+        Path(folder, f"{role}.yaml").write_text("tools: {t: {mode: deny}}")
+
+    assert_outcome("mac", "t", {}, roles=["invit\xe9"], expect="deny")
+    assert load_policy_set("mac").hash == load_policy_set("typed").hash

@@ -55,6 +55,8 @@ def request(url: str, body: Json | None = None, headers: Mapping[str, str] | Non
             client.stream(method, url, json=body, headers=sent) as response,
         ):
             content = _read(response, what)
+    except httpx.ConnectError as error:
+        raise ServiceError(f"{what} failed: cannot connect: {error}") from None
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         # httpx quotes a header that it cannot send, and that header may be the API key.
         raise ServiceError(f"{what} failed: {type(error).__name__}") from None

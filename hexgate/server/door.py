@@ -100,16 +100,22 @@ class Door:
 
     def _identify(self, request: Request) -> None:
         access, state = self._services.access, request.state
-        scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer":
-            state.holder = access.holder_of(token.strip())
+        if (token := _bearer(request)) is not None:
+            state.holder = access.holder_of(token)
         elif not is_api(request) and (session := request.cookies.get(self._services.address.cookie)):
             state.holder, state.session = access.holder_of(session, session=True), session
+
+
+def _bearer(request: Request) -> str | None:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else None
 
 
 def _ask_to_sign_in(request: Request) -> Response:
     if is_api(request):
         message = "send a token from `hexgate keys create` as `Authorization: Bearer TOKEN`"
+        if _bearer(request):
+            message = "this token is unknown, expired or revoked; `hexgate keys list` shows those in force"
         raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
     wanted = request.scope["raw_path"] + b"?" + request.scope["query_string"]
     back = urlencode({"next": wanted.removesuffix(b"?")}) if request.method in _SAFE else ""

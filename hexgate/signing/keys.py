@@ -81,7 +81,7 @@ class SigningKey:
             key = None
         if not isinstance(key, Ed25519PrivateKey):
             raise KeyFileError(
-                f"{path} is not an unencrypted Ed25519 key in PEM form; "
+                f"{path} is not an unencrypted Ed25519 key in PEM form, saved as UTF-8; "
                 "`openssl genpkey -algorithm ed25519` makes one"
             )
         return cls(key.private_bytes_raw())

@@ -1,5 +1,6 @@
 import gc
 import json
+import socket
 import threading
 import time
 from dataclasses import replace
@@ -254,3 +255,17 @@ def test_unsafe_or_missing_settings_are_refused_before_any_request(relay, monkey
     with pytest.raises(UsageError, match=message):
         Ops()
     assert relay.asked == []
+
+
+def test_a_runner_that_gets_no_policy_says_why(server, policy_file, monkeypatch):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        causes = {
+            f"http://127.0.0.1:{closed.getsockname()[1]}": "refused",
+            server.url.replace("http:", "https:"): "SSL",
+            server.url: "unknown, expired or revoked",
+        }
+        for url, cause in causes.items():
+            point_at(monkeypatch, url, "hxg_" + "0" * 64, KEY.did)
+            with pytest.raises(PolicyUnavailableError, match=cause):
+                Ops()

@@ -1,10 +1,12 @@
 """The JSON API."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 import orjson
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 
+from hexgate.approvals.requests import APPROVED, DENIED, PENDING, SPENT
 from hexgate.runtime import UsageError
 from hexgate.server import commands
 from hexgate.server.door import Admin, Caller
@@ -18,6 +20,7 @@ from hexgate.server.services import Served
 router = APIRouter(prefix="/api")
 _PAGE = 50
 _LONG_PAGE = 1000
+_STATUSES = (PENDING, APPROVED, DENIED, SPENT, "all")
 
 
 async def _fields(request: Request) -> dict[str, Any]:
@@ -31,6 +34,13 @@ async def _fields(request: Request) -> dict[str, Any]:
 
 
 Body = Annotated[dict[str, Any], Depends(_fields)]
+
+
+def _only(given: Iterable[str], *known: str) -> None:
+    """A misspelt filter would be answered with everyone's records, and a misspelt duration would ban for good."""
+    for name in given:
+        if name not in known:
+            raise UsageError(f"there is no parameter {name[:80]!r}; there are {', '.join(known)}")
 
 
 @router.get("/policy")
@@ -52,17 +62,23 @@ def policy(request: Request, services: Served, caller: Caller, agent: str | None
 
 
 @router.get("/matrix")
-def roles_against_tools(services: Served, agent: str = "") -> Json:
+def roles_against_tools(request: Request, services: Served, agent: str = "") -> Json:
+    _only(request.query_params, "agent")
     return Json(matrix_of(commands.policy_of(services, agent)).as_data())
 
 
 @router.post("/explain")
-def explain(services: Served, body: Body, agent: str = "") -> Json:
+def explain(request: Request, services: Served, body: Body, agent: str = "") -> Json:
+    _only(request.query_params, "agent")
+    _only(body, "tool", "args", "roles", "user", "attributes", "agent", "facts")
     return Json(commands.explain(services, agent, body).as_data())
 
 
 @router.get("/approvals")
 def approvals(request: Request, services: Served, status: str = "pending") -> Json:
+    _only(request.query_params, "status", "limit", "page")
+    if status not in _STATUSES:
+        raise UsageError(f"status is one of {', '.join(_STATUSES)}")
     given, wanted = request.query_params, None if status == "all" else status
     size = number(given, "limit", _LONG_PAGE, _LONG_PAGE)
     found = paged(given, lambda most: services.control.requests(wanted, limit=most), size)
@@ -80,11 +96,7 @@ def answer(services: Served, caller: Caller, request_id: str, verb: str, body: B
 
 
 def _filter(request: Request, *others: str) -> Filter:
-    """A misspelt filter would be answered with everyone's records."""
-    known = (*FIELDS, "outcome", "since", "until", "before", *others)
-    for name in request.query_params:
-        if name not in known:
-            raise UsageError(f"there is no parameter {name[:80]!r}; there are {', '.join(known)}")
+    _only(request.query_params, *FIELDS, "outcome", "since", "until", "before", *others)
     return Filter.parse(request.query_params)
 
 
@@ -123,6 +135,7 @@ def activity(request: Request, services: Served, period: str | None = None) -> J
 
 @router.get("/timeline")
 def timeline(request: Request, services: Served, user: str = "", session: str = "") -> Json:
+    _only(request.query_params, "user", "session", "limit", "before")
     given, behind = request.query_params, services.catch_up()
     page = services.history.timeline(user, session, given, number(given, "limit", MAX_PAGE, MAX_PAGE))
     return Json(
@@ -142,6 +155,7 @@ def bans(services: Served) -> Json:
 
 @router.post("/bans")
 def ban(services: Served, admin: Admin, body: Body) -> Json:
+    _only(body, "kind", "name", "reason", "duration")
     return Json(commands.ban(services, admin, body), 201)
 
 
@@ -153,6 +167,7 @@ def lift(request: Request, services: Served, admin: Admin) -> Response:
 
 @router.get("/budgets")
 def budgets(request: Request, services: Served, search: str = "") -> Json:
+    _only(request.query_params, "search", "limit", "page")
     size = number(request.query_params, "limit", _LONG_PAGE, _LONG_PAGE)
     found = paged(
         request.query_params, lambda most: services.control.budgets(limit=most, search=search), size

@@ -57,7 +57,8 @@ def lift(services: Services, person: Holder, fields: Fields) -> None:
 def policy_of(services: Services, agent: str) -> PolicySet:
     loaded = services.policies.load(agent)
     if loaded is None or loaded.policy is None:
-        raise HTTPException(404, "the server has no policy that loads for this agent")
+        whose = "for this agent" if agent else "for all agents; name one, as in ?agent=devops_agent"
+        raise HTTPException(404, f"the server has no policy that loads {whose}")
     return loaded.policy
 
 

@@ -130,3 +130,21 @@ def test_a_policy_that_does_not_load_is_shown_with_its_fault(server, policy_file
     policy_file.write_text("roles:\n  operator:\n    tols: {}\n")
 
     assert "unknown-key" in server.person().get("/policy").text
+
+
+def test_a_misspelt_name_is_refused_and_changes_nothing(server, policy_file):
+    client = server.person(admin=True)
+
+    answers = {
+        "'for'": client.post("/api/bans", json={"kind": "user", "name": "ana", "for": "1h"}),
+        "'arguments'": client.post("/api/explain?agent=ops", json={"tool": "read", "arguments": {}}),
+        "'agnet'": client.get("/api/matrix?agnet=ops"),
+        "'state'": client.get("/api/approvals?state=denied"),
+        "'session_id'": client.get("/api/timeline?user=ana&session_id=s1"),
+        "'user'": client.get("/api/budgets?user=ana"),
+        "spent, all": client.get("/api/approvals?status=expired"),
+    }
+
+    for named, answer in answers.items():
+        assert (answer.status_code, named in answer.text) == (400, True), named
+    assert server.services.control.bans() == []

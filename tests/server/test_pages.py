@@ -3,6 +3,7 @@ import re
 from functools import reduce
 
 from hexgate.testing import call
+from tests.server.running import new_token
 from tests.support.agents import caller, runner_for, scripted, turn
 
 MAIL_POLICY = """
@@ -72,3 +73,20 @@ async def test_odd_text_breaks_no_page_and_a_long_call_is_answered_only_in_full(
     assert "é" * 9000 in client.get(f"/approvals/{long}").text
     for each in client.get("/api/decisions").json()["decisions"]:
         assert "approval_required" in client.get(f"/decisions/{each['id']}").text
+
+
+def test_a_ban_that_fits_no_recorded_call_says_so_and_shows_its_spaces(server, ops):
+    ops.does("read")
+    client, form = server.signed_in(new_token(admin=True))
+
+    def ban(name):
+        fields = form | {"kind": "user", "name": name}
+        return client.post("/controls/ban", data=fields, follow_redirects=True).text
+
+    padded = ban("ana ")
+    assert "no recorded call has that name" in padded and "<b>&#34;ana &#34;</b>" in padded
+    assert ops.does("read") == ["done"]
+
+    assert "no recorded call has that name" not in ban("ana")
+    ops.does("read")
+    assert len(ops.ran) == 2

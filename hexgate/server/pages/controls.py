@@ -3,22 +3,29 @@
 from fastapi import APIRouter, Request, Response
 from starlette.responses import RedirectResponse
 
+from hexgate.limits import Ban
 from hexgate.server import commands
 from hexgate.server.budgets import MAX_BUDGETS
 from hexgate.server.door import Admin, Form
+from hexgate.server.history import Filter
 from hexgate.server.query import paged
 from hexgate.server.rendering import page
-from hexgate.server.services import Served
+from hexgate.server.services import Served, Services
+from hexgate.server.showing import link
 
 router = APIRouter()
 _PAGE = 25
 
 
 @router.get("/controls")
-def controls(request: Request, services: Served, search: str = "") -> Response:
+def controls(
+    request: Request, services: Served, search: str = "", kind: str = "", name: str = ""
+) -> Response:
+    """`kind` and `name` are those of a ban that was just made."""
     given, wanted = request.query_params, search.strip().casefold()
     bans = [ban for ban in services.control.bans() if wanted in ban.name.casefold()]
     bans.sort(key=lambda ban: -ban.since)
+    made = next((ban for ban in bans if (ban.kind, ban.name) == (kind, name)), None)
     reading = services.budgets.latest(wanted)
     return page(
         request,
@@ -28,14 +35,20 @@ def controls(request: Request, services: Served, search: str = "") -> Response:
         reading=reading,
         most=MAX_BUDGETS,
         search=wanted,
+        unmatched=made if made and not _has_calls(services, made) else None,
         checking=services.upkeep.checking,
     )
 
 
+def _has_calls(services: Services, ban: Ban) -> bool:
+    services.catch_up()
+    return bool(services.history.decisions(Filter.parse({ban.kind: ban.name}), 1).records)
+
+
 @router.post("/controls/ban")
 def ban(services: Served, admin: Admin, form: Form) -> Response:
-    commands.ban(services, admin, form)
-    return RedirectResponse("/controls", 303)
+    made = commands.ban(services, admin, form)
+    return RedirectResponse(link("/controls", kind=made.kind, name=made.name), 303)
 
 
 @router.post("/controls/lift")

@@ -4,6 +4,7 @@ import re
 import threading
 import time
 from decimal import Decimal
+from html import unescape
 
 from hexgate.limits import budgets
 from hexgate.runtime.decision import Limit
@@ -75,3 +76,25 @@ def test_requests_past_the_limit_are_on_further_pages_and_the_command_says_so(se
     assert [each["id"] for page in pages for each in page["approvals"]] == held
     assert [page["more"] for page in pages] == [True, False]
     assert re.findall(r"req_\w+", listed.stdout) == held[:2] and "newest 2" in listed.stderr
+
+
+def test_sessions_past_a_page_are_reached_with_their_filter(server, ops, monkeypatch):
+    monkeypatch.setattr("hexgate.server.pages.sessions._SESSIONS", 2)
+    ops.does("read", user="eli", session="s0")
+    for number in (1, 2, 3):
+        ops.does("read", session=f"s{number}")
+    client, pattern = server.person(), r">(s\d)</a>"
+
+    following = unescape(re.search(r'href="([^"]+)">Next', client.get("/sessions?user=ana").text)[1])
+
+    assert names(client, "/sessions?user=ana", pattern) + names(client, following, pattern) == [
+        "s3",
+        "s2",
+        "s1",
+    ]
+
+
+def test_a_page_past_the_last_request_does_not_say_that_none_waits(server, ops):
+    ops.holds()
+
+    assert "Nothing is waiting" not in server.person().get("/approvals?page=2").text

@@ -3,6 +3,7 @@
 from fastapi import APIRouter, Request, Response
 
 from hexgate.server.history import RECENT_DECISIONS, Filter
+from hexgate.server.query import paged
 from hexgate.server.rendering import page
 from hexgate.server.services import Served
 
@@ -14,10 +15,11 @@ _PAGE = 100
 @router.get("/sessions")
 def listing(request: Request, services: Served, findings: str = "") -> Response:
     wanted, behind = Filter.parse(request.query_params), services.catch_up()
+    found = services.history.sessions(wanted, findings_only=bool(findings))
     return page(
         request,
         "sessions",
-        sessions=services.history.sessions(wanted, findings_only=bool(findings))[:_SESSIONS],
+        sessions=paged(request.query_params, lambda _: found, _SESSIONS),
         filtered=findings or wanted != Filter(),
         counted=RECENT_DECISIONS,
         behind=behind,

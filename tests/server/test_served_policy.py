@@ -269,3 +269,18 @@ def test_a_runner_that_gets_no_policy_says_why(server, policy_file, monkeypatch)
             point_at(monkeypatch, url, "hxg_" + "0" * 64, KEY.did)
             with pytest.raises(PolicyUnavailableError, match=cause):
                 Ops()
+
+
+def test_an_emptied_file_is_published_and_a_removed_one_gives_way_to_the_shared_policy(server, policy_file):
+    Path("policy.yaml").write_text(OPEN)
+    client = server.person()
+
+    def served():
+        statement = client.get("/api/policy?agent=ops").json()
+        return Publication.verified(statement, "ops", [policy_key().public]).files
+
+    assert served() == (("policies/ops.yaml", POLICY),)
+    policy_file.write_text("")
+    assert served() == (("policies/ops.yaml", ""),)
+    policy_file.unlink()
+    assert served() == (("policy.yaml", OPEN),)

@@ -9,7 +9,8 @@ import pytest
 from hexgate import PolicyError, load_policy_set
 from hexgate.audit import VerificationError, lines, verify_export
 from hexgate.policy import budget, document, locations, rule_format
-from hexgate.runtime import UsageError, env_file
+from hexgate.runtime import HexgateError, UsageError, env_file
+from hexgate.signing import SigningKey
 from hexgate.testing import assert_outcome
 from tests.fuzz.targets import EXPORT, KEY
 from tests.policy.asking import allowing, codes, error, load
@@ -190,3 +191,11 @@ def test_a_role_file_named_on_a_mac_is_the_role_as_it_is_typed():
 
     assert_outcome("mac", "t", {}, roles=["invit\xe9"], expect="deny")
     assert load_policy_set("mac").hash == load_policy_set("typed").hash
+
+
+def test_a_key_file_that_powershell_saved_is_refused_with_the_cause():
+    KEY.save(Path("key.pem"))
+    Path("key.pem").write_text(Path("key.pem").read_text(), "utf-16")
+
+    with pytest.raises(HexgateError, match="saved as UTF-8"):
+        SigningKey.load(Path("key.pem"))

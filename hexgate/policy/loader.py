@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PurePath
 from typing import Any, NoReturn
-from unicodedata import normalize
+from unicodedata import is_normalized, normalize
 
 from hexgate.policy import file_format
 from hexgate.policy.budget import check_expressions
@@ -76,8 +76,10 @@ def parse_policy_set(text: str, name: str = "<policy>") -> PolicySet:
 
 
 def role_files(folder: Path) -> list[Path]:
-    files = (file for file in folder.iterdir() if file.suffix in (".yaml", ".yml") and file.name[0] != ".")
-    return sorted(file for file in files if not file.name.endswith(TEST_SUFFIXES))
+    files = (
+        file for file in folder.iterdir() if file.suffix.lower() in (".yaml", ".yml") and file.name[0] != "."
+    )
+    return sorted(file for file in files if not file.name.lower().endswith(TEST_SUFFIXES))
 
 
 @_collector_paused()
@@ -96,6 +98,7 @@ def _compile(
     tree.flow = build_flow(files, faults)
     digest = hashlib.sha256()
     for source in sources:
+        _note_loose_accents(source, faults)
         if role_per_file:
             digest.update(f"\0{_role_name(source)}\0".encode(errors="replace"))
         digest.update(source.text.replace("\r\n", "\n").encode(errors="replace"))
@@ -148,6 +151,20 @@ def _read_folder(
     return resolve(roles.values(), (), faults, generated=False), [
         each.value for each in roles.values() if each.value
     ]
+
+
+def _note_loose_accents(source: Source, faults: Faults) -> None:
+    """They look like the composed letters that callers send, and equal none, so a restriction would miss."""
+    if is_normalized("NFC", source.text):
+        return
+    for number, line in enumerate(source.lines, 1):
+        if not is_normalized("NFC", line) and not line.lstrip().startswith("#"):
+            pairs = enumerate(zip(line, normalize("NFC", line), strict=False), 1)
+            column = next((at for at, (written, composed) in pairs if written != composed), 1)
+            message = "this letter's accent is a separate character, so it does not equal the usual, composed letter"
+            help = "type the letter again, or save the file with accents composed (NFC)"
+            faults.warn("decomposed-accent", message, Span(source, number, column), help)
+            return
 
 
 def _role_name(source: Source) -> str:

@@ -190,3 +190,16 @@ def test_a_fault_shows_control_characters_as_escapes():
     message = str(error('"\\e[2J\u202e": 1'))
     assert "\\x1b[2J\\u202e" in message
     assert all(line.isprintable() for line in message.split("\n"))
+
+
+def test_a_role_file_counts_whatever_the_case_of_its_suffix():
+    policy = load_policy_set(folder({"ops.yaml": OPEN, "Freeze.YAML": "forbid: [{tools: [deploy]}]"}))
+
+    assert ask(policy, "read", "ops").allowed and not ask(policy, "deploy", "ops").allowed
+
+
+@pytest.mark.parametrize(("word", "places"), [("caf\xe9", []), ("cafe\u0301", [(3, 56)])], ids=ascii)
+def test_an_accent_that_would_not_match_what_callers_send_is_pointed_out(word, places):
+    policy = load(f"# e\u0301\ntools:\n  t: {{mode: allow, constraints: ['args.customer != \"{word}\"']}}")
+
+    assert [(each.span.line, each.span.column) for each in policy.warnings] == places

@@ -344,6 +344,6 @@ def _log_failure(what: str, error: Exception) -> str:
     """Gives the cause that the model and the user may hear. A store's own text has its host, user or path."""
     if isinstance(error, StoreError):
         logger.error("%s: %s", what, error)
-        return "the store is not usable"
+        return error.told
     logger.error("%s: %s", what, type(error).__name__)
     return type(error).__name__

@@ -17,7 +17,14 @@ WAIT_SECONDS = 5.0
 
 
 class StoreError(HexgateError):
-    """The store could not be read or written. The message names the cause and holds no credentials."""
+    """The store could not be read or written. The message names the cause and holds no credentials.
+
+    `told` is what a model or its user may hear: the cause, without the store's host or path.
+    """
+
+    def __init__(self, message: str, told: str | None = None) -> None:
+        super().__init__(message)
+        self.told = told or message
 
 
 class Transaction(Protocol):
@@ -100,5 +107,7 @@ class Store(ABC):
         done.set_result(function(*args))
         return done
 
-    def _failure(self, cause: object) -> StoreError:
-        return StoreError(f"the store {self.name} is not usable: {' '.join(str(cause).split())}")
+    def _failure(self, cause: object, told: str | None = None) -> StoreError:
+        text = " ".join(str(cause).split())
+        told = told or (cause.strerror if isinstance(cause, OSError) else None) or text
+        return StoreError(f"the store {self.name} is not usable: {text}", f"the store is not usable: {told}")

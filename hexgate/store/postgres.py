@@ -96,7 +96,12 @@ class PostgresStore(Store):
         try:
             return self._attempt(self._begin(), work)
         except psycopg.Error as error:
-            raise self._failure(str(error).partition("\nDETAIL")[0]) from error
+            told = (
+                f"Postgres reports {type(error).__name__}"
+                if error.sqlstate
+                else "the connection to Postgres failed"
+            )
+            raise self._failure(str(error).partition("\nDETAIL")[0], told) from error
         finally:
             self._turns.release()
 

@@ -70,6 +70,7 @@ def _version(connection: Transaction, name: str) -> int:
     if version > len(MIGRATIONS):
         raise StoreError(
             f"the store {name} has format {version}, from a newer Hexgate; "
-            f"this one reads up to format {len(MIGRATIONS)}, so upgrade it"
+            f"this one reads up to format {len(MIGRATIONS)}, so upgrade it",
+            "the store is from a newer Hexgate",
         )
     return version

@@ -105,7 +105,7 @@ async def test_shadow_mode_runs_what_it_would_refuse_and_says_so(caplog):
     assert runner.control.requests() == []
 
 
-async def denies_and_recovers(runner, ran, fault, mend, cause):
+async def denies_and_recovers(runner, ran, fault, mend, cause, detail=""):
     await turn(runner, OPERATOR)
     logged = BufferingHandler(10_000)
     logging.getLogger("hexgate").addHandler(logged)
@@ -123,8 +123,8 @@ async def denies_and_recovers(runner, ran, fault, mend, cause):
     [result] = tool_results(events)
     assert result.startswith("[policy_denied]")
     assert "could not be recorded" in result
-    assert cause not in result and runner.control.store.name not in result
-    assert any(cause in each.getMessage() for each in logged.buffer)
+    assert cause in result and runner.control.store.name not in result and "127.0.0.1" not in result
+    assert any((detail or cause) in each.getMessage() for each in logged.buffer)
     await turn(runner, OPERATOR)
     assert len(ran) == count + 1 == len(records(runner))
     assert verify(runner.control).unsealed == 0
@@ -133,7 +133,9 @@ async def denies_and_recovers(runner, ran, fault, mend, cause):
 async def test_a_postgres_that_is_down_denies_and_one_that_restarted_is_used_at_once(postgres):
     runner, ran = desk(call("act"), store=postgres.new_database())
 
-    await denies_and_recovers(runner, ran, postgres.stop, postgres.start, "127.0.0.1")
+    await denies_and_recovers(
+        runner, ran, postgres.stop, postgres.start, "connection to Postgres failed", "127.0.0.1"
+    )
     postgres.stop("immediate")
     postgres.start()
     await turn(runner, OPERATOR)

@@ -111,7 +111,7 @@ async def test_a_finding_that_the_store_refused_still_flags_the_next_run(monkeyp
     assert len(records(runner, "finding")) == 1
 
 
-async def test_damaged_state_is_never_read_as_clean(caplog):
+async def test_damaged_state_is_never_read_as_clean():
     billing = Billing()
     runner = billing.runner()
     await turn(runner, text="read")
@@ -120,7 +120,7 @@ async def test_damaged_state_is_never_read_as_clean(caplog):
     (result,) = tool_results(await turn(runner, text="pay"))
 
     assert billing.paid == []
-    assert result.startswith("[policy_denied]") and "damaged" in caplog.text
+    assert result.startswith("[policy_denied]") and "damaged" in result
 
 
 async def test_runs_of_one_session_at_once_lose_no_count(each_store):

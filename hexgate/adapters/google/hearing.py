@@ -169,7 +169,7 @@ async def _or_stop(supervisor: Supervisor, step: Callable[[Control, Run], Awaita
         await step(supervisor.gate.control, supervisor.run)
     except StoreError as error:
         if not supervisor.gate.shadow:
-            supervisor.run.stopped = supervisor.run.stopped or f"its counts could not be kept ({error})"
+            supervisor.run.stopped = supervisor.run.stopped or f"its counts could not be kept ({error.told})"
 
 
 def _keep_counts(run: Run) -> None:

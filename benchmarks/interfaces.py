@@ -149,11 +149,9 @@ def time_routes(routes, names):
     def ask(route, number):
         method, path = route.format(n=number, **names).split()
         token = client.headers["authorization"].split()[1]
-        fields = (
-            {**CALL, "kind": "user", "name": f"new{number}", "token": token} if method == "POST" else None
-        )
-        body = {"json" if path.startswith("/api/") else "data": fields}
-        answer = client.request(method, path, **body)
+        fields = CALL if "explain" in path or "policy" in path else {"kind": "user", "name": f"new{number}"}
+        body = {"json": fields} if path.startswith("/api/") else {"data": fields | {"token": token}}
+        answer = client.request(method, path, **(body if method == "POST" else {}))
         assert not answer.is_error, f"{route}: {answer.text}"
 
     with server() as (client, clock):

@@ -162,7 +162,7 @@ async def test_beside_parallel_calls_each_has_one_response_and_none_repeats():
     await ask(runner, [call("lookup"), refund(), call("notify")])
     events = await resume(runner, approve(runner))
 
-    assert shop.done == ["lookup", "notify", 500]
+    assert (sorted(shop.done[:2]), shop.done[2:]) == (["lookup", "notify"], [500])
     assert (tool_results(events), last_words(events)) == (["refunded"], "Done.")
     session = await runner.session_service.get_session(app_name="app", user_id="ana", session_id="s1")
     calls = [each.id for event in session.events for each in event.get_function_calls()]

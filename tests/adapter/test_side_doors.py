@@ -90,6 +90,25 @@ async def test_an_empty_message_does_not_bring_a_stored_forgery_into_play(loader
     assert not has_read(root)
 
 
+async def test_an_answer_in_an_outage_stops_the_run_and_only_the_log_names_the_store(monkeypatch, caplog):
+    def wait() -> None:
+        """Ask the client."""
+
+    root = scripted("root", call("wait"), "Thanks.", tools=[LongRunningFunctionTool(wait)])
+    runner = runner_for(root, allowing("wait"))
+    [waiting] = calls_in(await turn(runner))
+    store = runner.control.store
+
+    async def submit(*arguments, **options):
+        raise store._failure("its disk is full")
+
+    monkeypatch.setattr(store, "submit", submit)
+    [said] = texts(await send(runner, answer(waiting, result="done")))
+
+    assert "its disk is full" in said and store.name not in said
+    assert f"counts could not be kept: the store {store.name}" in caplog.text
+
+
 @pytest.mark.parametrize("name", ["upload_artifacts", "bulk_load_artifacts", "download_mcp_resource"])
 async def test_a_client_may_answer_a_tool_whose_name_only_ends_like_a_loaders(name):
     def wait() -> None:

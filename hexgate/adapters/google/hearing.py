@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import logging
 import re
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from itertools import islice
@@ -22,6 +23,8 @@ from hexgate.enforcer.run import Run
 from hexgate.enforcer.witness import Seen, Source
 from hexgate.policy.flow_rules import AGENT_REQUEST, ATTACHMENT, REMOTE_AGENT
 from hexgate.store import StoreError
+
+logger = logging.getLogger("hexgate")
 
 _MAX_REPLAYED_EVENTS = 2000
 # These tools of ADK's do their reading later, for whatever their result names. A toolset may prefix the last two.
@@ -168,6 +171,7 @@ async def _or_stop(supervisor: Supervisor, step: Callable[[Control, Run], Awaita
     try:
         await step(supervisor.gate.control, supervisor.run)
     except StoreError as error:
+        logger.error("A run's counts could not be kept: %s", error)
         if not supervisor.gate.shadow:
             supervisor.run.stopped = supervisor.run.stopped or f"its counts could not be kept ({error.told})"
 

@@ -50,7 +50,7 @@ async def record_call(control):
     decision = {**ABOUT, **RULING, "args": Masker().arguments(ARGS)}
     record = await store.submit(lambda tx: writer.append(tx, "decision", decision))
     outcome = {**ABOUT, "decision": record, "ms": 0.395, "status": "ok"}
-    await store.submit_soon(lambda tx: writer.append(tx, "outcome", outcome))
+    store.deferred.add(lambda tx: writer.append(tx, "outcome", outcome))
 
 
 async def lone_call(control):
@@ -71,7 +71,7 @@ async def bare_commit(control):
 
 
 async def check_bans(control):
-    await control.store.submit(lambda tx: bans.stopping(tx, 0, "ana", ["devops_agent"], None), write=False)
+    await control.store.submit(lambda tx: bans.stopping(tx, 0, "ana", ["devops_agent"], ()), write=False)
 
 
 def microseconds(step, control, count):

@@ -1,6 +1,6 @@
 """What flow rules add to a call, early and late in one session.
 
-Usage: `python benchmarks/flow_cost.py`. It drives the gate on SQLite without ADK, whose own cost grows with a session.
+Usage: `python -m benchmarks.flow_cost`. It drives the gate on SQLite without ADK, whose own cost grows with a session.
 """
 
 import asyncio
@@ -9,10 +9,8 @@ import statistics
 import tempfile
 import time
 
-from hexgate import HexgateContext, parse_policy_set
-from hexgate.enforcer.attempts import Attempt, Translation
-from hexgate.enforcer.gate import Gate
-from hexgate.enforcer.witness import Seen, Source
+from benchmarks.gated import gated_call
+from hexgate import HexgateContext, PolicyEnforcer, parse_policy_set
 
 PLAIN = "default_policy: {mode: allow}\n"
 FLOW = PLAIN + "flow: {untrusted: [read], trusted: [find], sinks: {send: {args: [to], links: [body]}}}"
@@ -34,20 +32,15 @@ def step(number: int) -> tuple[str, dict, dict]:
 
 
 async def measure(policy: str, session: str) -> list[float]:
-    gate = Gate("agent", policy=parse_policy_set(policy))
-    run = await gate.begin(session, "app", HexgateContext(user_id="ana", session_id=session))
+    gate = PolicyEnforcer.for_agent("agent", policy=parse_policy_set(policy))
+    run = await gate.begin(HexgateContext(user_id="ana", session_id=session), app="app", run_id=session)
     times = []
     for number in range(CALLS):
         tool, args, result = step(number)
         started = time.thread_time()
-        ticket = await gate.admit(run, Attempt(tool, "agent", args, lambda sent: Translation(sent, sent)))
-        await gate.observe(
-            run, Seen(Source.RESULT, result, "agent", tool, ticket.decision.call, ticket.record)
-        )
-        await gate.finish(run, ticket, result)
+        await gated_call(run, tool, args, result)
         times.append(time.thread_time() - started)
-        assert ticket.runs, ticket.decision.reason
-    await gate.end(run)
+    await run.end()
     return times
 
 

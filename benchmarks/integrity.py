@@ -1,6 +1,6 @@
 """What integrity evaluation costs: for each call as a session grows, and for a whole turn.
 
-python benchmarks/integrity.py
+python -m benchmarks.integrity
 """
 
 import asyncio
@@ -15,12 +15,11 @@ from google.adk.runners import Runner
 from google.adk.sessions import InMemorySessionService
 from google.genai import types
 
-from hexgate import HexgateContext, parse_policy_set
+from benchmarks.gated import gated_call
+from hexgate import HexgateContext, PolicyEnforcer, parse_policy_set
 from hexgate.adapters.google import HexgateRunner
-from hexgate.enforcer.attempts import Attempt, Translation
-from hexgate.enforcer.gate import Gate
-from hexgate.enforcer.integrity_witness import IntegrityWitness
-from hexgate.enforcer.witness import Seen, Source
+from hexgate.gate.observer import Content, Source
+from hexgate.integrity.observer import IntegrityObserver
 from hexgate.testing import ScriptedModel, call
 
 POLICIES = {
@@ -38,27 +37,17 @@ def look_up(order: str) -> dict:
     return {"order": order, "status": "shipped", "note": "Left with a neighbour at number 12."}
 
 
-async def one_call(gate, run):
-    """The gate's whole part in a call. ADK is left out, as its own cost grows with the conversation."""
-    attempt = Attempt("look_up", "shop", {"order": "A17"}, lambda args: Translation(args, args))
-    ticket = await gate.admit(run, attempt)
-    assert ticket.runs, ticket.decision
-    result, made = look_up("A17"), ticket.decision.call
-    await gate.observe(run, Seen(Source.RESULT, result, "shop", "look_up", made, ticket.record))
-    await gate.finish(run, ticket, result)
-
-
 async def session_costs(gate, name, calls_per_run):
     """The CPU time of each call of one session, with its share of the run's start and end."""
     caller, costs = HexgateContext(user_id="ana", session_id=name), []
     while len(costs) < MARKS[-1] + WINDOW:
         started = time.thread_time()
-        run = await gate.begin(f"run{len(costs)}", "shop", caller)
-        await gate.observe(run, Seen(Source.USER, "Where is my order?"))
+        run = await gate.begin(caller, app="shop", run_id=f"run{len(costs)}")
+        await run.observe(Content(Source.USER, "Where is my order?"))
         for left in reversed(range(min(calls_per_run, MARKS[-1] + WINDOW))):
-            await one_call(gate, run)
+            await gated_call(run, "look_up", {"order": "A17"}, look_up("A17"))
             if not left:
-                await gate.end(run)
+                await run.end()
             costs.append(-started + (started := time.thread_time()))
     # The quickest few calls in a row near each mark, as other work on the machine only ever adds time.
     return [
@@ -71,22 +60,15 @@ async def growth():
     print("µs a call, at call".ljust(44), *(f"{mark:>7}" for mark in MARKS))
     for name, text in POLICIES.items():
         for shape, calls_per_run in (("one run", MARKS[-1] + WINDOW), ("runs of 5 calls", 5)):
-            gate = Gate("shop", policy=parse_policy_set(text))
+            gate = PolicyEnforcer.for_agent("shop", policy=parse_policy_set(text))
             costs = await session_costs(gate, f"{name} {shape}", calls_per_run)
             print(f"{name}, {shape}".ljust(44), *(f"{cost * 1e6:7.0f}" for cost in costs))
 
 
 def without_integrity(runner):
-    """Integrity cannot be turned off, so this takes its witness out of each run."""
-    gate = runner._entry.gate
-    begin = gate.begin
-
-    async def begin_without(*arguments):
-        run = await begin(*arguments)
-        run.witnesses[:] = [each for each in run.witnesses if not isinstance(each, IntegrityWitness)]
-        return run
-
-    gate.begin = begin_without
+    """Integrity cannot be turned off, so this takes its observer out of the gate."""
+    observers = runner._plugin.enforcer.parts.gate.observers
+    observers[:] = [each for each in observers if getattr(each, "func", None) is not IntegrityObserver]
     return runner
 
 

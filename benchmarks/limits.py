@@ -1,4 +1,4 @@
-"""Times what two limits add to a call on SQLite: `python benchmarks/limits.py`.
+"""Times what two limits add to a call on SQLite: `python -m benchmarks.limits`.
 
 A call is decided and recorded by the gate, as in a run, without ADK. Figures are CPU time: the median
 difference between neighbouring batches with and without limits. Exits with 1 if a target is missed.
@@ -11,10 +11,9 @@ import sys
 import tempfile
 import time
 
-from hexgate import HexgateContext, parse_policy_set
-from hexgate.enforcer.attempts import Attempt, Translation
-from hexgate.enforcer.gate import Gate
-from hexgate.enforcer.run import Run
+from benchmarks.gated import gated_call
+from hexgate import HexgateContext, PolicyEnforcer, parse_policy_set
+from hexgate.gate.run import Run
 
 TARGET_MICROSECONDS = 60
 IN_WINDOW = (0, 10_000, 100_000)
@@ -28,29 +27,26 @@ LIMITED = """  limited:
 """
 
 
-async def start(policy: str) -> tuple[Gate, Run]:
-    gate = Gate("refunds", policy=parse_policy_set(policy, "policy.yaml"))
-    return gate, await gate.begin("run", "app", HexgateContext(user_id="ana", session_id="s1"))
+async def start(policy: str) -> Run:
+    gate = PolicyEnforcer.for_agent("refunds", policy=parse_policy_set(policy, "policy.yaml"))
+    return await gate.begin(HexgateContext(user_id="ana", session_id="s1"), app="app", run_id="run")
 
 
-async def microseconds(gate: Gate, run: Run, tool: str, calls: int = BATCH) -> float:
+async def microseconds(run: Run, tool: str, calls: int = BATCH) -> float:
     started = time.process_time()
     for _ in range(calls):
-        attempt = Attempt(
-            tool, "refunds", {"amount": 19.99}, lambda args: Translation(dict(args), dict(args))
-        )
-        if not (await gate.admit(run, attempt)).runs:
-            raise SystemExit("A call was refused, so the figures would mean nothing.")
+        await gated_call(run, tool, {"amount": 19.99})
     return (time.process_time() - started) / calls * 1e6
 
 
 async def main() -> bool:
     plain, mixed = await start(PLAIN), await start(PLAIN + LIMITED)
-    met = True
+    met, made = True, 0
     print(f"{'in window':>10} {'no limits':>10} {'beside them':>12} {'two limits':>11}   (µs a call)")
     for size in IN_WINDOW:
-        await microseconds(*mixed, "limited", max(1, size - mixed[1].calls["limited"]))
-        cases = ((*plain, "free"), (*mixed, "free"), (*mixed, "limited"))
+        await microseconds(mixed, "limited", max(1, size - made))
+        made = size + ROUNDS * BATCH
+        cases = ((plain, "free"), (mixed, "free"), (mixed, "limited"))
         rounds = [[await microseconds(*case) for case in cases] for _ in range(ROUNDS)]
         base = statistics.median(each[0] for each in rounds)
         beside, limited = (statistics.median(each[n] - each[0] for each in rounds) for n in (1, 2))

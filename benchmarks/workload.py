@@ -19,10 +19,10 @@ from unittest import mock
 from hexgate import Control, load_policy_set
 from hexgate.analysis.calls import make_call
 from hexgate.approvals import ApprovalRequest, requests
+from hexgate.integrity import sql as integrity
 from hexgate.integrity import stored
 from hexgate.integrity.sessions import Session, SessionId
 from hexgate.limits import Ban, bans, budgets
-from hexgate.store import integrity
 
 AGENT = "desk"
 POLICY = f"policies/{AGENT}.yaml"
@@ -175,7 +175,7 @@ def _add_session(tx, control, policy, decisions, number):
     state = Session(AGENT, user, name, AGENT, revision=1, updated=now, counts={"runs": 1})
     integrity.put_session(tx, SessionId(AGENT, user, name).key, 1, now, False, stored.dumps(state))
     limits = policy.plan(("role_0",), "pay").limits
-    tally = budgets.Tally(tx, budgets.buckets(limits, {"session": (user, AGENT, name)}), now)
+    tally = budgets.Tally(tx, budgets.buckets(limits, user, AGENT, name, name, AGENT), now)
     tally.spend(limits, {"amount": 1 + number * 7919 % 9973})
     return int(last.rpartition(":")[2])
 

@@ -10,8 +10,9 @@ from hexgate.runtime import Call, Decision, HexgateContext, HexgateError, Outcom
 if TYPE_CHECKING:
     from hexgate.approvals import ApprovalError, ApprovalRequest
     from hexgate.enforcer.control import Control
-    from hexgate.enforcer.guards import Refuse, Rewrite
     from hexgate.enforcer.secret_guard import mask_secrets
+    from hexgate.gate.guards import Refuse, Rewrite
+    from hexgate.gate.refusals import ToolError
     from hexgate.store import StoreError
 
 # These load on first use, so that a program which only decides pays nothing for the store and the keys.
@@ -19,9 +20,10 @@ _LAZY = {
     "ApprovalError": "approvals",
     "ApprovalRequest": "approvals",
     "Control": "enforcer.control",
-    "Refuse": "enforcer.guards",
-    "Rewrite": "enforcer.guards",
+    "Refuse": "gate.guards",
+    "Rewrite": "gate.guards",
     "StoreError": "store",
+    "ToolError": "gate.refusals",
     "mask_secrets": "enforcer.secret_guard",
 }
 
@@ -40,6 +42,7 @@ __all__ = [
     "Refuse",
     "Rewrite",
     "StoreError",
+    "ToolError",
     "load_policy_set",
     "mask_secrets",
     "parse_policy_set",

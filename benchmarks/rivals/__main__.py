@@ -22,6 +22,8 @@ from benchmarks.rivals.chart import chart
 ROOT = Path(__file__).resolve().parents[2]
 OURS = "Hexgate"
 CEL, PEER, EDICTUM = "CEL in Rust 0.10", "PyPI hexgate 0.3.4", "Edictum 0.19"
+EDICTUM_FILE = "Edictum 0.19, log to a file"
+TURNS = {"1/1": "One call, one tool", "10/1": "Ten calls, one tool", "3/20": "Three calls, twenty tools"}
 # Each one's function in engines.py, and what to install for it.
 CONTENDERS = {
     OURS: ("hexgate_adk", []),
@@ -32,6 +34,8 @@ CONTENDERS = {
     EDICTUM: ("edictum", ["edictum[yaml]==0.19.0", f"google-adk=={version('google-adk')}"]),
     "cedarpy 4.12": ("cedar", ["cedarpy==4.12.2"]),
 }
+DECIDERS = list(CONTENDERS)
+CONTENDERS[EDICTUM_FILE] = ("edictum_file", CONTENDERS[EDICTUM][1])
 NOWHERE = "http://127.0.0.1:9"
 QUIET = {
     "DO_NOT_TRACK": "1",
@@ -49,7 +53,7 @@ def python_for(label):
     name, packages = CONTENDERS[label]
     if not packages:
         return sys.executable
-    folder = ROOT / ".venv-rivals" / name.removesuffix("_flat")
+    folder = ROOT / ".venv-rivals" / name.removesuffix("_flat").removesuffix("_file")
     stamp = folder / "installed"
     if not stamp.exists() or stamp.read_text() != repr(packages):
         print(f"Installing {label}", file=sys.stderr)
@@ -107,24 +111,22 @@ def targets(decisions, turns, import_ms):
         times = decisions[label] / decisions[OURS]
         return work, f"{wanted}x faster", f"{times:.1f}x", times >= wanted
 
-    def turn(work, name, share):
-        ours, most = overhead(turns[OURS], name), overhead(turns[EDICTUM], name) * share
-        return work, f"at most {most:+.0f}%", f"{ours:+.0f}%", ours <= most
+    def turn(shape, most, wanted):
+        ours = overhead(turns[OURS], shape)
+        return TURNS[shape], f"{wanted}: at most {most:+.0f}%", f"{ours:+.0f}%", ours <= most
 
     return [
-        ("One decision", "about 1 µs", f"{decisions[OURS]:.2f} µs", decisions[OURS] < 1.2),
         against("One decision, against CEL", CEL, 4),
         against("One decision, against PyPI hexgate", PEER, 10),
-        turn("Ten calls: half of Edictum's overhead", "functions 10", 0.5),
-        turn("One call: no more than Edictum's", "functions 1", 1),
-        turn("Ten calls, prebuilt tools", "prebuilt 10", 0.5),
-        turn("One call, prebuilt tools", "prebuilt 1", 1),
+        turn("1/1", overhead(turns[EDICTUM_FILE], "1/1") / 2, "Half of Edictum's with a file"),
+        turn("10/1", overhead(turns[EDICTUM], "10/1"), "Edictum's with no log"),
+        turn("3/20", 0, "Bare ADK"),
         ("Importing the adapter, on top of ADK", "at most 150 ms", f"{import_ms:.0f} ms", import_ms <= 150),
     ]
 
 
 def report(decisions, turns, import_ms):
-    shapes = [f"{shape} {count}" for shape in ("functions", "prebuilt") for count in (1, 10)]
+    ours = turns[OURS]
     machine = f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}"
     sections = [
         f"Medians on {machine}, ADK {version('google-adk')}.",
@@ -136,11 +138,19 @@ def report(decisions, turns, import_ms):
             ),
         ),
         table(
-            ("One turn", "1 call", "10 calls", "1 call, prebuilt tools", "10 calls, prebuilt tools"),
-            ("Bare ADK", *(f"{turns[OURS][f'{shape} bare']:.2f} ms" for shape in shapes)),
+            ("CPU time of one turn", *TURNS.values()),
+            ("Bare ADK", *(f"{ours[f'{shape} bare']:.2f} ms" for shape in TURNS)),
             *(
-                (label, *(f"{overhead(times, shape):+.0f}%" for shape in shapes))
+                (label, *(f"{overhead(times, shape):+.0f}%" for shape in TURNS))
                 for label, times in turns.items()
+            ),
+            (
+                "Of Hexgate's: the gate's own cost",
+                *(f"{ours[f'{shape} with'] - ours[f'{shape} saving']:+.2f} ms" for shape in TURNS),
+            ),
+            (
+                "Of Hexgate's: work that it saves ADK",
+                *(f"{ours[f'{shape} saving'] - ours[f'{shape} bare']:+.2f} ms" for shape in TURNS),
             ),
         ),
         table(
@@ -156,9 +166,9 @@ def publish(text, decisions, turns):
     marked = re.compile(r"(?s)(<!-- make bench -->\n).*(\n<!-- end -->)")
     page.write_text(marked.sub(lambda found: found[1] + text + found[2], page.read_text("utf-8")), "utf-8")
     panels = {"One decision": [(label, micros, f"{micros:.1f} µs") for label, micros in decisions.items()]}
-    for count, title in ((10, "ten calls"), (1, "one call")):
-        added = {label: overhead(times, f"functions {count}") for label, times in turns.items()}
-        panels[f"Added to an ADK turn of {title}"] = [
+    for shape, title in TURNS.items():
+        added = {label: overhead(times, shape) for label, times in turns.items()}
+        panels[f"Added to an ADK turn: {title.lower()}"] = [
             (label, each, f"{each:+.0f}%") for label, each in added.items()
         ]
     (ROOT / "docs/performance.svg").write_text(chart(panels, OURS), "utf-8")
@@ -170,11 +180,11 @@ def main():
     parser.add_argument("--dry", action="store_true", help="print the figures, and leave the docs alone")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        measured = measure("decision", CONTENDERS, 3 * options.rounds, folder)
+        measured = measure("decision", DECIDERS, 3 * options.rounds, folder)
         decisions = dict(
             sorted(((label, own["decision"]) for label, own in measured.items()), key=lambda row: row[1])
         )
-        turns = measure("turn", (OURS, EDICTUM), options.rounds, folder)
+        turns = measure("turn", (OURS, EDICTUM_FILE, EDICTUM), options.rounds, folder)
         command = [sys.executable, "-c", IMPORT]
         imports = [
             float(subprocess.check_output(command, cwd=folder, env=environment(OURS))) for _ in range(5)

@@ -2,7 +2,7 @@
 
 from html import escape
 
-WIDTH, LABELS, BARS, ROW = 720, 210, 430, 24
+WIDTH, LABELS, BARS, ROW = 740, 230, 430, 24
 
 
 def chart(panels, ours):
@@ -11,7 +11,7 @@ def chart(panels, ours):
     for title, rows in panels.items():
         y += ROW
         shapes.append(f'<text x="12" y="{y}" font-weight="600">{escape(title)}</text>')
-        most = max(value for _, value, _ in rows)
+        most = max(abs(value) for _, value, _ in rows)
         for label, value, text in rows:
             y += ROW
             length = max(2, BARS * value / most)

@@ -127,7 +127,7 @@ def agt(scopes):
     ), lambda result: result.allowed
 
 
-def edictum_guard():
+def edictum_guard(**options):
     from edictum import Edictum, OperationLimits
 
     unsafe = {"args.env": {"not_in": SAFE}}
@@ -149,7 +149,7 @@ def edictum_guard():
             for tool, when in rules.items()
         ],
     }
-    guard = Edictum.from_yaml(policy_file(json.dumps(ruleset)))
+    guard = Edictum.from_yaml(policy_file(json.dumps(ruleset)), **options)
     guard.limits = OperationLimits(max_attempts=10**9, max_tool_calls=10**9)
     return guard
 

@@ -16,16 +16,15 @@ effects = []
 sessions = map(str, itertools.count())
 
 
-def read_logs(service: str, env: str) -> dict:
-    """Read the latest log lines of a service."""
-    effects.append(service)
-    return {"lines": [f"{service} is healthy in {env}"]}
+def other_tool(number):
+    def tool(service: str, env: str, lines: int = 100) -> dict:
+        return {"lines": [f"{service} is healthy in {env}"]}
 
-
-def restart_service(service: str, env: str) -> dict:
-    """Restart a service."""
-    effects.append(service)
-    return {"restarted": service}
+    tool.__name__, tool.__doc__ = (
+        f"read_logs_{number}",
+        f"Read the latest lines of a service's log number {number}.",
+    )
+    return tool
 
 
 def scale_deployment(service: str, replicas: int, env: str) -> dict:
@@ -58,37 +57,64 @@ def hexgate_adk(app):
     return runner, {"hexgate_context": HexgateContext(user_id="ana", user_roles=["operator"])}
 
 
-def edictum(app):
-    from edictum.adapters.google_adk import GoogleADKAdapter
+def bare_with_savings(app):
+    """Bare ADK with the work that Hexgate saves it taken out, which leaves the gate's own cost to compare."""
+    from hexgate.adapters.google.enforce.adk_internals import QuickDeclaration
 
-    app.plugins.append(GoogleADKAdapter(edictum_guard()).as_plugin())
+    app.root_agent.tools = list(map(FunctionTool, app.root_agent.tools))
+    for tool in app.root_agent.tools:
+        tool._get_declaration = QuickDeclaration(FunctionTool(tool.func))
     return bare(app)
 
 
+def edictum(app, **options):
+    from edictum.adapters.google_adk import GoogleADKAdapter
+
+    app.plugins.append(GoogleADKAdapter(edictum_guard(**options)).as_plugin())
+    return bare(app)
+
+
+def edictum_file(app):
+    from edictum.audit import FileAuditSink
+
+    return edictum(app, audit_sink=FileAuditSink("edictum.jsonl"))
+
+
 class Turns:
-    """With `prebuilt`, the tools are `FunctionTool`s, which ADK otherwise builds again for each request."""
+    """An agent with this many tools, which are plain functions."""
 
-    def __init__(self, build, *, prebuilt):
-        tools = [read_logs, restart_service, scale_deployment]
+    def __init__(self, build, tools):
         self.model = Model()
-        agent = LlmAgent(
-            name="devops", model=self.model, tools=list(map(FunctionTool, tools)) if prebuilt else tools
+        functions = [scale_deployment, *map(other_tool, range(1, tools))]
+        self.runner, self.options = build(
+            App(name="devops", root_agent=LlmAgent(name="devops", model=self.model, tools=functions))
         )
-        self.runner, self.options = build(App(name="devops", root_agent=agent))
 
-    async def seconds(self, calls, *, governed):
-        self.model.calls = calls
-        effects.clear()
-        ids = {"user_id": "ana", "session_id": next(sessions)}
-        await self.runner.session_service.create_session(app_name="devops", **ids)
+    async def seconds(self, block, *, governed):
+        """The process's CPU time for one turn of a block, with all that was put off until after the turns."""
+        service, names = self.runner.session_service, [next(sessions) for _ in block]
+        for name in names:
+            await service.create_session(app_name="devops", user_id="ana", session_id=name)
         message = types.Content(
             role="user", parts=[types.Part(text="Scale the services in staging, please.")]
         )
-        start = time.perf_counter()
-        async for _ in self.runner.run_async(new_message=message, **ids, **self.options):
-            pass
-        taken = time.perf_counter() - start
-        await self.runner.session_service.delete_session(app_name="devops", **ids)
-        wanted = [args["service"] for args in calls if not governed or expected("scale_deployment", args)]
+        effects.clear()
+        start = time.process_time()
+        for name, self.model.calls in zip(names, block, strict=True):
+            async for _ in self.runner.run_async(
+                new_message=message, user_id="ana", session_id=name, **self.options
+            ):
+                pass
+        if control := getattr(self.runner, "control", None):
+            control.store.deferred.flush()
+        taken = time.process_time() - start
+        for name in names:
+            await service.delete_session(app_name="devops", user_id="ana", session_id=name)
+        wanted = [
+            args["service"]
+            for calls in block
+            for args in calls
+            if not governed or expected("scale_deployment", args)
+        ]
         assert sorted(effects) == sorted(wanted), (effects, wanted)
-        return taken
+        return taken / len(block)

@@ -11,7 +11,9 @@ import time
 import engines
 
 DECISIONS = 2000
-TURNS = 40
+BLOCKS, TURNS = 3, 20
+# Calls in the reply, and tools of the agent.
+SHAPES = ((1, 1), (10, 1), (3, 20))
 pick = random.Random(7)
 
 
@@ -34,31 +36,32 @@ def decision_rounds(name):
 
 
 def turn_rounds(name):
-    """Milliseconds for turns under the contender, each beside the same turn under bare ADK."""
+    """Milliseconds of CPU for a turn under the contender, from blocks that alternate with bare ADK's."""
     import turns
 
-    async def measure(pairs):
+    async def measure():
         times = {}
-        for shape, (bare, governed) in pairs.items():
-            for count in (1, 10):
-                for _ in range(TURNS):
-                    calls = [arguments(number, engines.SAFE, 10) for number in range(count)]
-                    for side, runner in pick.sample([("bare", bare), ("with", governed)], 2):
-                        taken = await runner.seconds(calls, governed=side == "with")
-                        times.setdefault(f"{shape} {count} {side}", []).append(taken * 1000)
+        for (calls, tools), sides in runners.items():
+            for _ in range(BLOCKS):
+                block = [
+                    [arguments(number, engines.SAFE, 10) for number in range(calls)] for _ in range(TURNS)
+                ]
+                for side in pick.sample(list(sides), len(sides)):
+                    taken = await sides[side].seconds(block, governed=side == "with")
+                    times.setdefault(f"{calls}/{tools} {side}", []).append(taken * 1000)
         return times
 
-    pairs = {
-        shape: [
-            turns.Turns(build, prebuilt=shape == "prebuilt") for build in (turns.bare, getattr(turns, name))
-        ]
-        for shape in ("functions", "prebuilt")
+    builds = {"bare": turns.bare, "with": getattr(turns, name)}
+    if name == "hexgate_adk":
+        builds["saving"] = turns.bare_with_savings
+    runners = {
+        shape: {side: turns.Turns(build, shape[1]) for side, build in builds.items()} for shape in SHAPES
     }
     with asyncio.Runner() as loop:
         mixed = [arguments(number, [*engines.SAFE, "prod"], 13) for number in range(30)]
-        loop.run(pairs["functions"][1].seconds(mixed, governed=True))
+        loop.run(runners[SHAPES[0]]["with"].seconds([mixed], governed=True))
         while True:
-            yield loop.run(measure(pairs))
+            yield loop.run(measure())
 
 
 if __name__ == "__main__":

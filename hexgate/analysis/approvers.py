@@ -7,11 +7,11 @@ from functools import cache
 from itertools import combinations, product
 
 from hexgate.analysis.findings import Finding, warning
-from hexgate.analysis.routing import CARRIERS, gate_of
 from hexgate.policy import PolicySet
+from hexgate.policy.engine.flow_rules import sinks_for
+from hexgate.policy.engine.tree import ADMISSION, Role, Sink, Tier, is_reserved
 from hexgate.policy.faults import quoted
-from hexgate.policy.flow_rules import sinks_for
-from hexgate.policy.tree import ADMISSION, Role, Sink, Tier, is_reserved
+from hexgate.policy.names import CARRIERS, prefix_of
 
 _HELP = "only a role on both lists may answer; add one, or take `approvers` off one rule"
 
@@ -37,7 +37,7 @@ def _calls(role: Role, sinks: Iterable[Sink]) -> Iterator[tuple[str, str | None]
     rules = (name for name, rule in role.rules.items() if _listing(rule.tiers))
     for name in dict.fromkeys((*rules, *(sink.tool for sink in sinks))):
         if is_reserved(name) and name != ADMISSION:
-            yield CARRIERS.get(gate_of(name), name.partition(":")[2]), name
+            yield CARRIERS.get(prefix_of(name), name.partition(":")[2]), name
         else:
             yield name, None
 

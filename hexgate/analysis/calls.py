@@ -8,13 +8,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
 from typing import Any
 
-from hexgate.analysis.routing import routed
 from hexgate.policy import Plan, PolicySet
-from hexgate.policy.facts import FACTS, LIMITS, TRUST
+from hexgate.policy.engine.facts import FACTS, LIMITS, TRUST
+from hexgate.policy.engine.flow_rules import FINDINGS, FLOW, fits
+from hexgate.policy.engine.tree import Sink
+from hexgate.policy.engine.values import kind
 from hexgate.policy.faults import quoted, suggest
-from hexgate.policy.flow_rules import FINDINGS, FLOW, fits
-from hexgate.policy.tree import Sink
-from hexgate.policy.values import kind
+from hexgate.policy.names import named_call
 from hexgate.runtime import Call, HexgateContext, UsageError
 from hexgate.runtime.decision import Limit
 
@@ -38,17 +38,20 @@ def make_call(
     attributes: Mapping[str, Any] | None = None,
     agent: str | None = None,
     facts: Mapping[str, Any] | None = None,
+    kind: str | None = None,
 ) -> Call:
     """The call as the first of a fresh run: budgets unspent, trust bars met, and nothing untrusted read.
 
     `facts` changes that, by name: `run.tool_calls` or any other fact that expressions read, `used.calls`
     and `used.args.amount` for budgets, `trusted`, `flow.untrusted` for the arguments that came from a third
     party, and `flow.private` for the tools whose data they hold. Raises `UsageError` for any other.
+
+    `kind` says what the name stands for, where the name alone does not: `tool`, `control` or `agent_tool`.
     """
     caller = HexgateContext(user_id=user, user_roles=roles, attributes=attributes)
-    route, args = routed(policy, tool, args or {}, agent)
-    plan = policy.plan(caller.user_roles, tool, route)
-    return Call(tool, args, caller, agent, route, _facts(plan, dict(facts or {})))
+    call = named_call(policy, tool, args or {}, caller, agent, kind)
+    plan = policy.plan(caller.user_roles, call.tool, call.route)
+    return call._replace(facts=_facts(plan, dict(facts or {})))
 
 
 def budget_name(limit: Limit) -> str:

@@ -11,10 +11,11 @@ from typing import Any
 from hexgate.analysis.calls import SOMEONE, as_data, make_call
 from hexgate.analysis.explain import Explanation, explain
 from hexgate.policy import PolicySet, load_policy_set
-from hexgate.policy import shapes as s
 from hexgate.policy.document import parse_document, read_source
 from hexgate.policy.faults import Fault, Faults, PolicyError, Source, Span, quoted
-from hexgate.policy.loader import TEST_SUFFIXES
+from hexgate.policy.load import shapes as s
+from hexgate.policy.load.loader import TEST_SUFFIXES
+from hexgate.policy.names import KINDS
 from hexgate.runtime import Decision, Outcome, UsageError
 from hexgate.runtime.text import visible
 
@@ -34,6 +35,7 @@ class Case:
     agent: str | None = None
     facts: Mapping[str, Any] | None = None
     reason: str = ""
+    kind: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,6 +97,7 @@ _CASE = s.Record(
         "attributes": (_VALUES, "What expressions read as ctx.name."),
         "agent": (s.Text("an agent's name"), "The calling agent."),
         "facts": (_VALUES, "How the run differs from a fresh one, such as run.tool_calls: 3."),
+        "kind": (s.OneOf("kind", *KINDS), "What the tool is, where its name alone does not say."),
     },
     required=("tool", "expect"),
 )
@@ -156,6 +159,7 @@ def run_case(policy: PolicySet, case: Case) -> Result:
             attributes=case.attributes,
             agent=case.agent,
             facts=case.facts,
+            kind=case.kind,
         )
     except UsageError as error:
         raise PolicyError([Fault("bad-case", "this case cannot be run", case.span, str(error))]) from None

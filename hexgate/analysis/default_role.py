@@ -9,9 +9,9 @@ from hexgate.analysis.findings import Finding, warning
 from hexgate.analysis.reach import can_hold, conditions_of
 from hexgate.analysis.samples import guesses, tool_for
 from hexgate.policy import PolicySet
+from hexgate.policy.engine.policy_set import can_grant
+from hexgate.policy.engine.tree import DEFAULT_ROLE, STRICTNESS, Role, Rule, Tier
 from hexgate.policy.faults import quoted
-from hexgate.policy.policy_set import can_grant
-from hexgate.policy.tree import DEFAULT_ROLE, STRICTNESS, Role, Rule, Tier
 from hexgate.runtime import Decision, Outcome
 
 _UNLISTED = "unlisted"

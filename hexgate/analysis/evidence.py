@@ -9,8 +9,8 @@ from typing import Any
 
 from hexgate.analysis.writing import is_field, literal
 from hexgate.audit.secrets import MASK
-from hexgate.policy import locations
-from hexgate.policy.values import kind
+from hexgate.policy.engine import locations
+from hexgate.policy.engine.values import kind
 
 MAX_CHOICES = 12
 MAX_CHOICE_LENGTH = 64

@@ -8,14 +8,14 @@ from typing import Any, Literal
 
 from hexgate.analysis.calls import as_data, budget_name
 from hexgate.policy import PolicySet
-from hexgate.policy import expressions as x
-from hexgate.policy.facts import LIMITS, TRUST
+from hexgate.policy.engine import expressions as x
+from hexgate.policy.engine.facts import LIMITS, TRUST
+from hexgate.policy.engine.flow_rules import FINDINGS, FLOW
+from hexgate.policy.engine.judges import amount_of, describe
+from hexgate.policy.engine.tree import Constraint, Forbid, Role, Rule, Tier
+from hexgate.policy.engine.values import MISSING, Truth, settle
 from hexgate.policy.faults import Span
-from hexgate.policy.flow_rules import FINDINGS, FLOW
-from hexgate.policy.judges import amount_of, describe
-from hexgate.policy.tree import Constraint, Forbid, Role, Rule, Tier
-from hexgate.policy.values import MISSING, Truth, settle
-from hexgate.runtime import FREE, Call, Decision
+from hexgate.runtime import Call, Decision
 from hexgate.runtime.plain import plain
 
 
@@ -78,7 +78,7 @@ class Explanation:
 
 def explain(policy: PolicySet, call: Call) -> Explanation:
     """Decide `call`, which `calls.make_call` makes, and show the working."""
-    steps = [_forbid(policy, forbid, call) for forbid in forbids_over(policy, call.tool, call.route)]
+    steps = [_forbid(policy, forbid, call) for forbid in policy.forbids_over(call.tool, call.route)]
     for name, role in policy.judged_roles(call.caller.user_roles):
         steps.append(_Asking(policy, call, name, role).role())
     findings = call.facts.get(FLOW, {}).get(FINDINGS, ())
@@ -87,10 +87,6 @@ def explain(policy: PolicySet, call: Call) -> Explanation:
         text = f"{sink.tool}, or else {sink.otherwise}"
         steps.append(Step("flow", text, not reasons, sink.span, (), {"findings": reasons} if reasons else {}))
     return Explanation(policy.evaluate(call), tuple(steps))
-
-
-def forbids_over(policy: PolicySet, tool: str, route: str | None) -> list[Forbid]:
-    return list(dict.fromkeys(each for name in (route, tool) if name for each in policy.forbids_for(name)))
 
 
 def _forbid(policy: PolicySet, forbid: Forbid, call: Call) -> Step:
@@ -115,7 +111,7 @@ class _Asking:
         text = role.name if self.name == role.name else f"{role.name}, for {describe(self.name)}"
         rules = self.policy.governing(role, call.tool, call.route)
         if not rules:
-            free = call.route == FREE
+            free = self.policy.needs_no_rule(call.route)
             return Step("role", f"{text}: {'needs' if free else 'has'} no rule for it", free, role.span)
         steps = (*map(self.constraint, role.constraints), *map(self.rule, rules))
         return Step("role", text, _all(steps), role.span, steps)

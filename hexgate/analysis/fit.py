@@ -9,17 +9,17 @@ from itertools import islice
 from hexgate.analysis.calls import make_call
 from hexgate.analysis.findings import Finding, error, in_order, warning
 from hexgate.analysis.reach import tests_in
-from hexgate.analysis.routing import CONTROL_TOOLS, route_of
 from hexgate.analysis.schemas import Place
 from hexgate.analysis.signatures import Misfit, Signature
 from hexgate.analysis.surface import Ability, Surface
 from hexgate.policy import PolicySet
-from hexgate.policy import expressions as x
+from hexgate.policy.engine import expressions as x
+from hexgate.policy.engine.flow_rules import UNTRUSTED_UNLESS_NAMED, fits
+from hexgate.policy.engine.patterns import glob_matches, is_glob
+from hexgate.policy.engine.policy_set import can_grant
+from hexgate.policy.engine.tree import AGENT_KEYS, Constraint, Forbid, Role, Rule, is_reserved
 from hexgate.policy.faults import MAX_FAULTS, Span, quoted, suggest
-from hexgate.policy.flow_rules import UNTRUSTED_UNLESS_NAMED, fits
-from hexgate.policy.patterns import glob_matches, is_glob
-from hexgate.policy.policy_set import can_grant
-from hexgate.policy.tree import AGENT_KEYS, Constraint, Forbid, Role, Rule, is_reserved
+from hexgate.policy.names import CONTROL_TOOLS, route_ahead
 from hexgate.runtime import FREE, Decision, Outcome
 
 _WHAT = {"node": "node", "code": "code executor", "built_in": "built-in", "agent_tool": "agent tool"}
@@ -39,10 +39,7 @@ class _Fit:
         self.roles = list(policy.tree.roles.values())
         self.top = self.roles[0].span
         self.tools = {each.name: each for each in surface.ruled}
-        self.routes = {
-            name: route_of(policy, name, is_agent=tool.kind == "agent_tool")
-            for name, tool in self.tools.items()
-        }
+        self.routes = {name: route_ahead(policy, name, tool.stated_kind) for name, tool in self.tools.items()}
         # A sub-agent in task or single-turn mode is called as a tool of its own name.
         self.agents = {each.name for each in surface.of("agent", "opaque_agent")}
         self._known: dict[tuple[x.Condition, str, Role | None], list[Misfit]] = {}
@@ -215,7 +212,9 @@ class _Fit:
 
     def _example(self, tool: str, role: Role) -> Decision:
         args = self._place(tool).sample_arguments()
-        return self.policy.evaluate(make_call(self.policy, tool, args, roles=[role.name]))
+        return self.policy.evaluate(
+            make_call(self.policy, tool, args, roles=[role.name], kind=self.tools[tool].stated_kind)
+        )
 
 
 def _is_flat(place: Place) -> bool:

@@ -11,8 +11,15 @@ from hexgate.analysis.evidence import Evidence
 from hexgate.analysis.traffic import Record, policy_outcome, ran, root_of
 from hexgate.analysis.writing import comment, expression, is_nameable, literal, scalar
 from hexgate.policy import parse_policy_set
-from hexgate.policy.policy_set import MAX_JUDGED_ROLES
-from hexgate.policy.tree import ADMISSION, AGENT_KEYS, DEFAULT_ROLE, SKILL_KEYS, is_reserved
+from hexgate.policy.engine.policy_set import MAX_JUDGED_ROLES
+from hexgate.policy.engine.tree import (
+    ADMISSION,
+    AGENT_KEYS,
+    DEFAULT_ROLE,
+    SKILL_KEYS,
+    is_reserved,
+    rule_names,
+)
 from hexgate.runtime import FREE, Outcome, UsageError
 
 MAX_ROLE_NAME = 100
@@ -58,7 +65,7 @@ def learn(records: Iterable[Record]) -> Draft:
     agents, left_out, days = set(), set(), set()
     for record in records:
         said = policy_outcome(record)
-        key = record.get("route") or record["tool"]
+        key = rule_names(record["tool"], record.get("route"))[0]
         if said is None or not ran(record) or (record.get("route") == FREE):
             continue
         roles = tuple(sorted(record["roles"][:MAX_JUDGED_ROLES]))

@@ -5,10 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 
 from hexgate.policy import PolicyError
-from hexgate.policy.discovery import configured_policy, conventional_policy, no_policy
 from hexgate.policy.document import Mapping, parse_document, read_source
 from hexgate.policy.faults import Faults
-from hexgate.policy.loader import role_files
+from hexgate.policy.load.discovery import configured_policy, conventional_policy, no_policy
+from hexgate.policy.load.loader import role_files
 
 FOLDER = Path("policies")
 

@@ -10,10 +10,10 @@ from hexgate.analysis.findings import Finding, warning
 from hexgate.analysis.reach import can_hold, conditions_of
 from hexgate.analysis.samples import guesses, tool_for
 from hexgate.policy import PolicySet
-from hexgate.policy import expressions as x
+from hexgate.policy.engine import expressions as x
+from hexgate.policy.engine.patterns import is_glob
+from hexgate.policy.engine.tree import Forbid, Role, Rule, Tier
 from hexgate.policy.faults import quoted
-from hexgate.policy.patterns import is_glob
-from hexgate.policy.tree import Forbid, Role, Rule, Tier
 from hexgate.runtime import Decision, Outcome
 
 

@@ -6,12 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from hexgate.analysis.explain import forbids_over
-from hexgate.analysis.routing import route_of
 from hexgate.analysis.surface import Surface
 from hexgate.policy import PolicySet
+from hexgate.policy.engine.tree import STRICTNESS, Role, Rule
 from hexgate.policy.faults import Span
-from hexgate.policy.tree import STRICTNESS, Role, Rule
+from hexgate.policy.names import route_ahead
 from hexgate.runtime import FREE, Outcome
 
 OTHER_TOOLS = "*"
@@ -65,13 +64,13 @@ def matrix(policy: PolicySet, surface: Surface | None = None) -> Matrix:
         named.update(name for forbid in policy.tree.forbids for name in forbid.tools)
         others = OTHER_TOOLS in named or any(role.default for role in roles.values())
         tools = [*sorted(named - {OTHER_TOOLS}), *[OTHER_TOOLS] * others]
-    agents = {each.name for each in surface.of("agent_tool")} if surface else set()
-    cells = {tool: _row(policy, tool, route_of(policy, tool, is_agent=tool in agents)) for tool in tools}
+    kinds = {each.name: each.stated_kind for each in surface.ruled} if surface else {}
+    cells = {tool: _row(policy, tool, route_ahead(policy, tool, kinds.get(tool))) for tool in tools}
     return Matrix(policy.roles, cells)
 
 
 def _row(policy: PolicySet, tool: str, route: str | None) -> dict[str, Cell]:
-    forbids = forbids_over(policy, tool, route)
+    forbids = policy.forbids_over(tool, route)
     if always := [forbid for forbid in forbids if forbid.when is None]:
         return dict.fromkeys(policy.roles, Cell((Outcome.DENY,), span=always[0].span))
     shared = [f"not ({forbid.when.text})" for forbid in forbids if forbid.when]

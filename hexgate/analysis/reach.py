@@ -12,10 +12,10 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from hexgate.policy import expressions as x
-from hexgate.policy.compiler import Compiler
-from hexgate.policy.tree import Constraint
-from hexgate.policy.values import MISSING, kind
+from hexgate.policy.engine import expressions as x
+from hexgate.policy.engine.compiler import Compiler
+from hexgate.policy.engine.tree import Constraint
+from hexgate.policy.engine.values import MISSING, kind
 
 MAX_STEPS = 2000
 MAX_TESTS = 200

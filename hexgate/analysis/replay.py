@@ -12,16 +12,17 @@ import orjson
 
 from hexgate.analysis.calls import worst_facts
 from hexgate.analysis.explain import Step, explain
-from hexgate.analysis.routing import AGENT_TOOL, routed
 from hexgate.analysis.traffic import Record, policy_outcome, ran, root_of
 from hexgate.audit.lines import record_id
 from hexgate.audit.reading import time_of
 from hexgate.audit.secrets import MASK
 from hexgate.policy import Plan, PolicySet
-from hexgate.policy.facts import FACTS, LIMITS, TRUST
-from hexgate.policy.judges import EXACT, amount_of
-from hexgate.policy.tree import ADMISSION
-from hexgate.policy.values import MISSING
+from hexgate.policy.engine import routing
+from hexgate.policy.engine.facts import FACTS, LIMITS, TRUST
+from hexgate.policy.engine.judges import EXACT, amount_of
+from hexgate.policy.engine.tree import ADMISSION
+from hexgate.policy.engine.values import MISSING
+from hexgate.policy.names import AGENT_TOOL, is_plain_name, recorded_subject
 from hexgate.runtime import Call, Decision, HexgateContext, Outcome
 from hexgate.runtime.call import NO_FACTS
 from hexgate.runtime.decision import Limit
@@ -110,9 +111,10 @@ class _Replayer:
     def _judge(self, record: Record, old: Outcome) -> None:
         policy, tool, agent = self.policy, record["tool"], record["agent"]
         route, args = None, record["args"]
-        if policy.tree.gates or "route" in record or tool.startswith("agent."):
-            recorded = record.get("route", self._keys.get(tool))
-            route, args = routed(policy, tool, args, agent, root_of(record), recorded)
+        if "route" in record or tool in self._keys or not is_plain_name(policy, tool):
+            subject = recorded_subject(policy, tool, args, record.get("route", self._keys.get(tool)))
+            found = routing.route(policy, subject, root_of(record))
+            route, args = found.route, routing.shown_arguments(subject, found, args, agent)
         for path in record.get("masked", ()):
             args = _blanked(args, path.split("."))
         caller = self._caller(record)

@@ -11,9 +11,9 @@ from typing import Any
 from hexgate.analysis.calls import make_call
 from hexgate.analysis.reach import against_literals
 from hexgate.policy import PolicySet
-from hexgate.policy import expressions as x
-from hexgate.policy.compiler import Compiler
-from hexgate.policy.values import kind
+from hexgate.policy.engine import expressions as x
+from hexgate.policy.engine.compiler import Compiler
+from hexgate.policy.engine.values import kind
 from hexgate.runtime import Decision
 
 MAX_GUESSES = 400

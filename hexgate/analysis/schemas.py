@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hexgate.analysis.surface import Schema
-from hexgate.policy.values import kind
+from hexgate.policy.engine.values import kind
 
 _KINDS = {"integer": "number", "array": "list", "object": "mapping"} | {
     name: name for name in ("number", "string", "boolean", "null")

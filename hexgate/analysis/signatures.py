@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from hexgate.analysis.schemas import Place
-from hexgate.policy import expressions as x
-from hexgate.policy.compiler import Compiler
+from hexgate.policy.engine import expressions as x
+from hexgate.policy.engine.compiler import Compiler
+from hexgate.policy.engine.values import kind
 from hexgate.policy.faults import quoted, suggest
-from hexgate.policy.values import kind
 
 _ANYTHING = Place.of(None)
 _NEVER = "such a test is unknown, which fails a constraint and triggers a `forbid`"

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
+from hexgate.policy.names import CARRIERS, TRANSFER
+
 Schema = Mapping[str, Any]
 Kind = Literal[
     "tool", "control", "agent_tool", "node", "code", "built_in", "toolset", "agent", "opaque_agent"
@@ -25,6 +27,13 @@ class Ability:
     agent: str
     description: str = ""
     read_schema: Callable[[], Schema | None] = lambda: None
+
+    @property
+    def stated_kind(self) -> str | None:
+        """The `kind` that makes a question about this name mean this part."""
+        if self.kind in ("control", "agent_tool"):
+            return self.kind
+        return None if self.name in CARRIERS.values() and self.name != TRANSFER else "tool"
 
     @cached_property
     def schema(self) -> Schema | None:

@@ -4,9 +4,9 @@ import json
 import re
 from typing import Any
 
-from hexgate.policy.patterns import is_glob
-from hexgate.policy.policy_set import MAX_TOOL_NAME
-from hexgate.policy.tree import is_reserved
+from hexgate.policy.engine.patterns import is_glob
+from hexgate.policy.engine.policy_set import MAX_TOOL_NAME
+from hexgate.policy.engine.tree import is_reserved
 from hexgate.runtime.text import visible
 
 _COMMENT_WIDTH = 110

@@ -9,11 +9,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+from hexgate.approvals import sql
 from hexgate.approvals.binding import digest, unpack
+from hexgate.approvals.sql import RequestRow
 from hexgate.runtime import HexgateError
 from hexgate.signing import KeyFileError, SigningKey
-from hexgate.store import Transaction, requests
-from hexgate.store.requests import RequestRow
+from hexgate.store import Transaction
 
 PENDING, APPROVED, DENIED, SPENT, EXPIRED = "pending", "approved", "denied", "spent", "expired"
 MAX_PENDING_IN_SESSION = 50
@@ -78,13 +79,13 @@ def new_id() -> str:
 
 
 def add(tx: Transaction, request: ApprovalRequest, fingerprint: str, replay: str) -> None:
-    requests.add(tx, _row(request, fingerprint, replay), digest(request.user_id), digest(request.session_id))
+    sql.add(tx, _row(request, fingerprint, replay), digest(request.user_id), digest(request.session_id))
 
 
 def why_no_room(tx: Transaction, user: str, session: str | None, now: float) -> str | None:
-    """Why this user may open no more requests, or None. It stays true until the transaction ends."""
+    """Why this user may open no more requests, or None. It locks all the user's requests."""
     tx.lock(digest(user))
-    of_user, in_session = requests.count(tx, digest(user), digest(session), PENDING, now)
+    of_user, in_session = sql.count(tx, digest(user), digest(session), PENDING, now)
     if in_session >= MAX_PENDING_IN_SESSION:
         return f"{in_session} requests of this session are already waiting"
     return f"{of_user} requests of this user are already waiting" if of_user >= MAX_PENDING_OF_USER else None
@@ -93,7 +94,7 @@ def why_no_room(tx: Transaction, user: str, session: str | None, now: float) -> 
 def get(tx: Transaction, id: str, now: float) -> tuple[ApprovalRequest, RequestRow]:
     if not isinstance(id, str):
         raise ApprovalError(f"a request is named by its `id`, which is a string, not {type(id).__name__}")
-    row = requests.get(tx, id) if id.isprintable() else None
+    row = sql.get(tx, id) if id.isprintable() else None
     if row is None:
         raise ApprovalError(f"there is no request {id[:80]!r}")
     return _request(row, now), row
@@ -112,31 +113,17 @@ def replay(row: RequestRow, key: SigningKey) -> Any:
 
 
 def is_spent(tx: Transaction, id: str) -> bool:
-    row = requests.get(tx, id)
+    row = sql.get(tx, id)
     return row is not None and row.status == SPENT
 
 
 def newest(tx: Transaction, limit: int, status: str | None, now: float) -> list[ApprovalRequest]:
-    return [_request(row, now) for row in requests.newest(tx, limit, status, now)]
+    return [_request(row, now) for row in sql.newest(tx, limit, status, now)]
 
 
-def standing(
-    tx: Transaction, fingerprint: str, approvers: Sequence[str], now: float
-) -> ApprovalRequest | None:
-    """The request that already answers or holds this exact call. It is locked until the transaction ends.
-
-    One made under other `approvers` does not count, unless its approver holds a role that is still listed.
-    """
-    tx.lock(fingerprint)
-    for row in requests.unexpired(tx, fingerprint, now, but=SPENT):
-        request = _request(row, now)
-        if (
-            request.status == DENIED
-            or (request.status == APPROVED and request.accepts(request.answered_roles, approvers))
-            or (request.status == PENDING and set(request.approvers) == set(approvers))
-        ):
-            return request
-    return None
+def unspent(tx: Transaction, fingerprint: str, now: float) -> list[ApprovalRequest]:
+    """The requests for this exact call that are neither spent nor expired, oldest first."""
+    return [_request(row, now) for row in sql.unexpired(tx, fingerprint, now, but=SPENT)]
 
 
 def answer(
@@ -154,14 +141,19 @@ def answer(
         raise ApprovalError(refusal)
     request = replace(request, status=APPROVED if approve else DENIED, expires=now + request.expires_in)
     request = replace(request, answered_by=user, answered_roles=tuple(roles), answer_reason=reason)
-    if not requests.change(tx, _row(request, row.fingerprint, row.replay if approve else ""), was=PENDING):
+    if not sql.change(tx, _row(request, row.fingerprint, row.replay if approve else ""), was=PENDING):
         raise ApprovalError(f"request {id} was answered by someone else just now")
     return request
 
 
 def spend(tx: Transaction, request: ApprovalRequest) -> None:
-    if not requests.change(tx, _row(replace(request, status=SPENT), "", ""), was=APPROVED):
+    if not sql.change(tx, _row(replace(request, status=SPENT), "", ""), was=APPROVED):
         raise ApprovalError(f"the grant of request {request.id} is already spent")
+
+
+def unspend(tx: Transaction, row: RequestRow) -> None:
+    """Put back a grant whose call took no effect. `row` is the request as it was before it was spent."""
+    sql.change(tx, row, was=SPENT)
 
 
 def _row(request: ApprovalRequest, fingerprint: str, replay: str) -> RequestRow:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from hexgate.audit.writer import Writer
+from hexgate.audit.writer import Listener, Writer
 from hexgate.runtime import UsageError
 from hexgate.runtime.home import home_path, make_home, write_private
 from hexgate.signing import KeyFileError, PublicKey, SigningKey
@@ -15,23 +15,28 @@ _RETIRED = ".retired"
 
 
 class Keyring:
-    """The key that was supplied, or else the one in `HEXGATE_HOME`, which is made when first needed."""
+    """The key that was supplied, or else the one in `HEXGATE_HOME`, which is made when first needed.
+
+    A `listener` that is set before the first record is given each line once it is committed.
+    """
 
     def __init__(self, supplied: SigningKey | str | os.PathLike[str] | None) -> None:
+        self.listener: Listener | None = None
         self._own = supplied is None
         self._writer: Writer | None = None
+        self._supplied = supplied if isinstance(supplied, SigningKey) else None
         self._stamp: tuple[int, int] | None = None
         self._path: Path | None = None
-        if isinstance(supplied, SigningKey):
-            self._writer = Writer(supplied)
-        else:
+        if not isinstance(supplied, SigningKey):
             self._path = (
                 home_path() / KEY_FILE if supplied is None else Path(supplied).expanduser().absolute()
             )
 
     @property
     def writer(self) -> Writer:
-        if self._writer is None:
+        if self._writer is None and self._supplied:
+            self._writer = Writer(self._supplied, None, self.listener)
+        elif self._writer is None:
             assert self._path is not None
             try:
                 if self._own:
@@ -40,13 +45,16 @@ class Keyring:
                 key = SigningKey.load_or_create(self._path) if self._own else SigningKey.load(self._path)
             except OSError as error:
                 raise KeyFileError(f"cannot create the signing key {self._path}: {error.strerror}") from error
-            self._writer, self._stamp = Writer(key), stamp or _stamp(self._path)
+            self._writer, self._stamp = Writer(key, None, self.listener), stamp or _stamp(self._path)
         return self._writer
 
     def refresh(self) -> None:
         """Take up a key that another process has rotated in. One that cannot be read leaves the old one in use."""
         if self._path and (stamp := _stamp(self._path)) and stamp != self._stamp:
-            self._writer, self._stamp = Writer(SigningKey.load(self._path), self._writer), stamp
+            self._writer, self._stamp = (
+                Writer(SigningKey.load(self._path), self._writer, self.listener),
+                stamp,
+            )
 
     def existing(self) -> SigningKey | None:
         """The key, if there is one. None is made."""

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from hexgate.runtime import UsageError
+from hexgate.runtime.encoding import json_bytes
 from hexgate.signing import SigningKey, sign_statement
 
 VERSION = 1
@@ -32,9 +33,11 @@ class Link(NamedTuple):
     hash: str
 
 
-def encode(chain: str, after: Link, kind: str, fields: Mapping[str, Any]) -> tuple[str, Link]:
+def encode(
+    chain: str, after: Link, kind: str, fields: Mapping[str, Any], at: float | None = None
+) -> tuple[str, Link]:
     """The line for a record, and the chain's new end."""
-    seq, now = after.seq + 1, datetime.now(UTC)
+    seq, now = after.seq + 1, datetime.now(UTC) if at is None else datetime.fromtimestamp(at, UTC)
     record = {
         "v": VERSION,
         "chain": chain,
@@ -44,7 +47,7 @@ def encode(chain: str, after: Link, kind: str, fields: Mapping[str, Any]) -> tup
         **fields,
         "prev": after.hash,
     }
-    body = orjson.dumps(record, option=orjson.OPT_UTC_Z)[:-1]
+    body = json_bytes(record)[:-1]
     # Either fault would leave a log that can never verify again.
     if len(record) != len(fields) + _OWN_FIELDS or "hash" in record:
         raise UsageError("a record's fields cannot be named v, chain, seq, time, kind, prev or hash")

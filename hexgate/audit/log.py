@@ -12,7 +12,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
-from hexgate.audit import lines, reading
+from hexgate.audit import lines, reading, records
 from hexgate.audit.keyring import Keyring
 from hexgate.audit.lines import Link
 from hexgate.audit.reading import Query, Record
@@ -29,7 +29,7 @@ from hexgate.audit.verification import (
 from hexgate.audit.writer import CHAINS_OPENED
 from hexgate.runtime import UsageError
 from hexgate.signing import PublicKey
-from hexgate.store import Store, Transaction, records
+from hexgate.store import Store, Transaction
 
 Keys = str | Collection[str]
 Progress = Callable[[int], None]

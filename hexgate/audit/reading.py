@@ -12,9 +12,10 @@ from typing import Any
 
 import orjson
 
+from hexgate.audit import records
+from hexgate.audit.records import MAX_SEQ, ChainRow
 from hexgate.audit.verification import VerificationError
-from hexgate.store import Store, Transaction, records
-from hexgate.store.records import MAX_SEQ, ChainRow
+from hexgate.store import Store, Transaction
 
 Record = dict[str, Any]
 _FIRST_PAGE, _LARGEST_PAGE = 64, 2048

@@ -9,13 +9,13 @@ from typing import Any, NoReturn
 
 import orjson
 
-from hexgate.audit import lines
+from hexgate.audit import lines, records
 from hexgate.audit.lines import Link
+from hexgate.audit.records import ChainRow
 from hexgate.audit.writer import CHAINS_OPENED, TAMPERING
 from hexgate.runtime import HexgateError
 from hexgate.signing import PublicKey, SignatureError, SigningKey, verify_statement
-from hexgate.store import Store, records
-from hexgate.store.records import ChainRow
+from hexgate.store import Store
 
 PRUNED = "pruned"
 _NOTED = frozenset((CHAINS_OPENED, PRUNED, TAMPERING))

@@ -7,16 +7,17 @@ A new chain is named in the key's chain 0, so it cannot vanish unnoticed.
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import orjson
 
-from hexgate.audit import lines
+from hexgate.audit import lines, records
 from hexgate.audit.lines import Link
+from hexgate.audit.records import ChainRow
 from hexgate.signing import SigningKey
-from hexgate.store import StoreError, Transaction, records
-from hexgate.store.records import ChainRow
+from hexgate.store import StoreError, Transaction
 
 logger = logging.getLogger("hexgate")
 
@@ -25,22 +26,37 @@ CHAINS_OPENED = "chains_opened"
 TAMPERING = "tampering"
 
 
+Listener = Callable[[str], object]
+
+
+class Written(NamedTuple):
+    """A record's id, and its place in the store."""
+
+    id: str
+    number: int
+    end: Link
+
+
 class _Tip(NamedTuple):
     number: int
     end: Link
-    streak: object
+    commit_epoch: object
 
 
 class Writer:
     """Safe across threads: a lane's tip is touched only by the one transaction that has the lane.
 
-    A tip from the transaction's own streak is known to be committed. The writer goes on from it whatever
+    A tip from the transaction's own commit epoch is known to be committed. The writer goes on from it whatever
     the store now holds, so records that were cut from under it leave a gap that cannot be signed over.
     `replaces` is the writer of the key before this one, whose last records are still to be sealed.
+    `listener` is given each line once it is committed.
     """
 
-    def __init__(self, key: SigningKey, replaces: Writer | None = None) -> None:
+    def __init__(
+        self, key: SigningKey, replaces: Writer | None = None, listener: Listener | None = None
+    ) -> None:
         self.key = key
+        self._listener = listener
         self._replaces = replaces
         self._prefix = key.public.fingerprint
         self._tips: dict[str, _Tip] = {}
@@ -52,7 +68,17 @@ class Writer:
 
     def append(self, tx: Transaction, kind: str, fields: Mapping[str, Any]) -> str:
         """Add a record, whose fields are already masked, and give its id."""
-        return self._append(tx, f"{self._prefix}-{tx.lane}", kind, fields)
+        return self.add(tx, kind, fields).id
+
+    def add(self, tx: Transaction, kind: str, fields: Mapping[str, Any], at: float | None = None) -> Written:
+        """`append`, for a writer that may need to find the record again. `at` is when the event was, if not now."""
+        chain = f"{self._prefix}-{tx.lane}"
+        tip = self._append(tx, chain, kind, fields, at)
+        return Written(f"{chain}:{tip.end.seq}", tip.number, tip.end)
+
+    def is_stored(self, tx: Transaction, record: Written | _Tip) -> bool:
+        """A commit whose connection fails may have taken effect all the same, and this tells."""
+        return records.tag_at(tx, record.number, record.end.seq) == lines.record_tag(self.key, record.end)
 
     def seal(self, tx: Transaction) -> None:
         """Sign over all that this writer has added."""
@@ -61,7 +87,7 @@ class Writer:
         for chain, tip in sorted(self._tips.copy().items()):
             if self._sealed.get(chain) == tip:
                 continue
-            if tip.streak is tx.streak or self._is_stored(tx, tip):
+            if tip.commit_epoch is tx.commit_epoch or self.is_stored(tx, tip):
                 self._seal(tx, chain, tip)
             elif row := records.chain(tx, chain):
                 # The tip was rolled back or is not yet committed, and the records before it still count.
@@ -79,34 +105,41 @@ class Writer:
             if last.tag == lines.record_tag(self.key, end):
                 records.move_head(tx, self._chain_row(row.number, row.name, end))
 
-    def _append(self, tx: Transaction, chain: str, kind: str, fields: Mapping[str, Any]) -> str:
+    def _append(
+        self, tx: Transaction, chain: str, kind: str, fields: Mapping[str, Any], at: float | None = None
+    ) -> _Tip:
         known = self._tips.get(chain)
-        if known and known.streak is not tx.streak:
+        if known and known.commit_epoch is not tx.commit_epoch:
             known = None
-        tip = known and self._add(tx, chain, known, kind, fields)
-        tip = tip or self._add(tx, chain, self._adopt(tx, chain, known), kind, fields)
+        tip = known and self._add(tx, chain, known, kind, fields, at)
+        tip = tip or self._add(tx, chain, self._adopt(tx, chain, known), kind, fields, at)
         if tip is None:
             raise StoreError(f"the audit chain {chain} has a record where its next one belongs")
         if tip.end.seq % SEAL_EVERY == 0:
             self._seal(tx, chain, tip)
-        return f"{chain}:{tip.end.seq}"
+        return tip
 
     def _add(
-        self, tx: Transaction, chain: str, tip: _Tip, kind: str, fields: Mapping[str, Any]
+        self,
+        tx: Transaction,
+        chain: str,
+        tip: _Tip,
+        kind: str,
+        fields: Mapping[str, Any],
+        at: float | None = None,
     ) -> _Tip | None:
         """The new tip, or None if another writer has overtaken this one."""
-        line, end = lines.encode(chain, tip.end, kind, fields)
+        line, end = lines.encode(chain, tip.end, kind, fields, at)
         if not records.add(tx, tip.number, end.seq, line, lines.record_tag(self.key, end)):
             return None
-        tip = self._tips[chain] = _Tip(tip.number, end, tx.streak)
+        if self._listener:
+            tx.after_commit(partial(self._listener, line))
+        tip = self._tips[chain] = _Tip(tip.number, end, tx.commit_epoch)
         return tip
 
     def _seal(self, tx: Transaction, chain: str, tip: _Tip) -> None:
         records.move_head(tx, self._chain_row(tip.number, chain, tip.end))
         self._sealed[chain] = tip
-
-    def _is_stored(self, tx: Transaction, tip: _Tip) -> bool:
-        return records.tag_at(tx, tip.number, tip.end.seq) == lines.record_tag(self.key, tip.end)
 
     def _is_own(self, row: ChainRow) -> bool:
         return row.tag == lines.head_tag(self.key, row.name, row.sealed, row.head)
@@ -131,7 +164,7 @@ class Writer:
                 own,
                 None,
             )
-        tip = _Tip(row.number, end, tx.streak)
+        tip = _Tip(row.number, end, tx.commit_epoch)
         if genuine:
             return tip
         logger.error("The end of audit chain %s was changed by someone without the signing key.", chain)
@@ -150,6 +183,10 @@ class Writer:
         records.add_chain(tx, row)
         root = f"{self._prefix}-0"
         if known or chain != root:
-            self._append(tx, root, CHAINS_OPENED, {"chains": sorted({chain, *(each.name for each in known)})})
+            # Each opening names the one before it, which is enough to link all the chains.
+            before = sorted(known, key=lambda each: each.number)[-1:]
+            self._append(
+                tx, root, CHAINS_OPENED, {"chains": sorted({chain, *(each.name for each in before)})}
+            )
             self._seal(tx, root, self._tips[root])
         return row

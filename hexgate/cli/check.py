@@ -12,7 +12,7 @@ from hexgate.analysis.surface import Surface
 from hexgate.cli.output import FINDINGS, json_option, print_json
 from hexgate.cli.policies import PATH, agent_option, policy_paths, read_agent
 from hexgate.policy import PolicyError, load_policy_set
-from hexgate.policy.loader import TEST_SUFFIXES
+from hexgate.policy.load.loader import TEST_SUFFIXES
 from hexgate.runtime.text import visible
 
 

@@ -14,6 +14,7 @@ from hexgate.cli.output import coloured, json_option, print_json
 from hexgate.cli.policies import PATH, one_policy
 from hexgate.policy import PolicySet
 from hexgate.policy.faults import quoted, suggest
+from hexgate.policy.names import KINDS
 from hexgate.runtime.text import visible
 
 _TRUTH = {True: "true", False: "false", None: "unknown"}
@@ -30,6 +31,7 @@ _SHOWN_CHARACTERS = 200
 @click.option("--attribute", "attributes", multiple=True, metavar="NAME=VALUE", help="Read as ctx.NAME.")
 @click.option("--agent", metavar="NAME", help="The calling agent.")
 @click.option("--fact", "facts", multiple=True, metavar="NAME=VALUE", help="Such as run.tool_calls=3.")
+@click.option("--kind", type=click.Choice(KINDS), help="What the tool is, where its name alone does not say.")
 @json_option
 def command(
     words: tuple[str, ...],
@@ -39,6 +41,7 @@ def command(
     attributes: tuple[str, ...],
     agent: str | None,
     facts: tuple[str, ...],
+    kind: str | None,
     as_json: bool,
 ) -> None:
     """Show how one call is decided, as the first of a fresh run. A value is JSON, or else text."""
@@ -55,6 +58,7 @@ def command(
         attributes=_assignments(attributes),
         agent=agent,
         facts=_assignments(facts),
+        kind=kind,
     )
     explanation = explain(loaded, call)
     if as_json:

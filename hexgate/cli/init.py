@@ -11,8 +11,8 @@ from hexgate.analysis.locating import FOLDER
 from hexgate.analysis.starter import starter
 from hexgate.cli.output import json_option, print_json
 from hexgate.cli.policies import PATH, create_files, read_agent
-from hexgate.policy.discovery import configured_policy, conventional_policy
-from hexgate.policy.loader import TEST_SUFFIXES
+from hexgate.policy.load.discovery import configured_policy, conventional_policy
+from hexgate.policy.load.loader import TEST_SUFFIXES
 from hexgate.runtime import UsageError
 from hexgate.runtime.text import visible
 

@@ -11,7 +11,7 @@ import click
 from hexgate.analysis.locating import find_policies
 from hexgate.analysis.surface import Surface
 from hexgate.policy import PolicySet, load_policy_set
-from hexgate.policy.discovery import configured_policy
+from hexgate.policy.load.discovery import configured_policy
 from hexgate.runtime import UsageError
 
 PATH = click.Path(path_type=Path)
@@ -37,7 +37,7 @@ def one_policy(given: Path | None, agent: str | None = None) -> tuple[Path, Poli
 
 def read_agent(target: str) -> Surface:
     """Import the agent and list its tools. What its code prints stays out of the command's output."""
-    from hexgate.adapters.google.loading import load_agent
+    from hexgate.adapters.google.describe.loading import load_agent
     from hexgate.adapters.google.surveying import survey_with_toolsets
 
     with redirect_stdout(sys.stderr):

@@ -7,12 +7,12 @@ from typing import Any
 import click
 
 from hexgate.analysis.replay import Replay, replay
-from hexgate.analysis.routing import AGENT_TOOL
 from hexgate.analysis.traffic import agent_tools
 from hexgate.audit.lines import record_id
 from hexgate.cli.output import FINDINGS, json_option, print_json, print_table
 from hexgate.cli.policies import PATH, one_policy
 from hexgate.cli.traffic import agent_of, decisions, topologies, traffic_options
+from hexgate.policy.names import AGENT_TOOL
 from hexgate.runtime import UsageError
 from hexgate.runtime.text import visible
 

@@ -4,7 +4,7 @@ import click
 
 from hexgate.analysis.cases import cases_schema
 from hexgate.cli.output import json_option, print_json
-from hexgate.policy.file_format import json_schema
+from hexgate.policy.load.file_format import json_schema
 
 
 @click.command("schema", epilog="Example: hexgate schema > hexgate.schema.json")

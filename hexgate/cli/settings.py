@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from hexgate.policy.shapes import parse_duration
+from hexgate.policy.load.shapes import parse_duration
 from hexgate.runtime import UsageError
 from hexgate.store import open_store
 

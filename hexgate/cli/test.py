@@ -10,7 +10,7 @@ from hexgate.analysis.cases import Report, load_suites, run_cases
 from hexgate.analysis.locating import tested_by
 from hexgate.cli.output import FINDINGS, json_option, print_json
 from hexgate.cli.policies import PATH, policy_argument, policy_paths
-from hexgate.policy.loader import TEST_SUFFIXES
+from hexgate.policy.load.loader import TEST_SUFFIXES
 from hexgate.runtime.text import visible
 
 

@@ -1,1 +1,1 @@
-"""The one pipeline that every call goes through, and the operations that people run on its state."""
+"""`PolicyEnforcer`, which puts a gate and its observers together, and what people do to their state."""

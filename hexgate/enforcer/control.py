@@ -11,17 +11,18 @@ from functools import partial
 from typing import Any
 
 from hexgate.approvals import ApprovalRequest, requests
+from hexgate.approvals.sql import delete_expired
 from hexgate.audit import AuditLog
 from hexgate.audit.keyring import Keyring
 from hexgate.audit.log import Keys, Progress
 from hexgate.audit.masking import Masker
+from hexgate.flow import sql
+from hexgate.integrity.sql import forget_sessions
 from hexgate.limits import Ban, Budget, bans, budgets
 from hexgate.limits.bans import Kind
 from hexgate.runtime import HexgateContext, UsageError
 from hexgate.signing import SigningKey
-from hexgate.store import Store, Transaction, open_store, provenance
-from hexgate.store.integrity import forget_sessions
-from hexgate.store.requests import delete_expired
+from hexgate.store import Store, Transaction, open_store
 
 StoreSetting = Store | str | os.PathLike[str] | None
 KeySetting = SigningKey | str | os.PathLike[str] | None
@@ -144,7 +145,7 @@ class Control:
             after = self.store.write(
                 partial(budgets.forget_some, after=after, before=before.timestamp(), now=now)
             )
-        while self.store.write(partial(provenance.forget_some, before=before.timestamp())):
+        while self.store.write(partial(sql.forget_some, before=before.timestamp())):
             pass
         return deleted
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from hexgate.enforcer.monitor import IntegrityOptions
+from hexgate.integrity.monitor import IntegrityOptions
 from hexgate.runtime import UsageError
 
 if TYPE_CHECKING:
     from hexgate.approvals import ApprovalRequest
+    from hexgate.audit.exporting import ExportFunction
     from hexgate.enforcer.control import KeySetting, StoreSetting
-    from hexgate.enforcer.exporting import ExportFunction
-    from hexgate.enforcer.guards import GuardFunction
-    from hexgate.enforcer.sources import PolicySetting
+    from hexgate.gate.guards import GuardFunction
+    from hexgate.gate.sources import PolicySetting
     from hexgate.identity import TrustChecker
     from hexgate.runtime import Decision
 

@@ -12,11 +12,11 @@ from typing import Any
 
 from hexgate.enforcer.control import Control
 from hexgate.integrity import sessions, stored
+from hexgate.integrity import sql as rows
 from hexgate.integrity.baselines import agent_key
 from hexgate.integrity.sessions import Session, SessionId, add_counts
 from hexgate.runtime import UsageError
 from hexgate.store import Transaction
-from hexgate.store import integrity as rows
 
 
 @dataclass(frozen=True, slots=True)

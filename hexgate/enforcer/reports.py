@@ -6,14 +6,14 @@ from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from hexgate.audit import VerificationError
+from hexgate.audit import VerificationError, records
 from hexgate.audit.log import Progress
 from hexgate.enforcer.control import Control
 from hexgate.integrity import sessions, stored
+from hexgate.integrity import sql as rows
 from hexgate.integrity.scores import WEIGHTS, Score, assess
 from hexgate.integrity.sessions import Session, SessionId, Sighting
-from hexgate.store import Transaction, records
-from hexgate.store import integrity as rows
+from hexgate.store import Transaction
 
 _COUNTS = ("runs", "scanned", "unseen", "allowed", "held", "denied", "errors", "checkpoints", "restores")
 

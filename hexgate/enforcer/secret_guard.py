@@ -4,7 +4,7 @@ from typing import Any
 
 from hexgate.audit.masking import Masker
 from hexgate.audit.secrets import MASK
-from hexgate.enforcer.guards import Rewrite
+from hexgate.gate.guards import Rewrite
 from hexgate.runtime import Call
 from hexgate.runtime.plain import plain
 

@@ -2,8 +2,8 @@
 
 from hexgate.flow.checks import Finding, check
 from hexgate.flow.ledger import Ledger, Origin
-from hexgate.flow.session import History, Session
+from hexgate.flow.session import Session
 from hexgate.flow.shared_state import StateWatch
 from hexgate.flow.terms import readable
 
-__all__ = ["Finding", "History", "Ledger", "Origin", "Session", "StateWatch", "check", "readable"]
+__all__ = ["Finding", "Ledger", "Origin", "Session", "StateWatch", "check", "readable"]

@@ -10,8 +10,8 @@ from hexgate.flow import terms
 from hexgate.flow.ledger import ANY_TOOL, EARLIER, Head, Kind, Ledger, Origin
 from hexgate.flow.links import links
 from hexgate.flow.vouching import PUBLIC, Value, unknown, unvouched, values_in
-from hexgate.policy.flow_rules import fits
-from hexgate.policy.tree import Sink
+from hexgate.policy.engine.flow_rules import fits
+from hexgate.policy.engine.tree import Sink
 from hexgate.runtime import Call
 from hexgate.store import Transaction
 

@@ -10,10 +10,11 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
+from hexgate.flow import sql
 from hexgate.flow.terms import Term
-from hexgate.policy.tree import Flow
+from hexgate.policy.engine.tree import Flow
 from hexgate.signing import SigningKey
-from hexgate.store import StoreError, Transaction, provenance
+from hexgate.store import StoreError, Transaction
 
 VERSION = 1
 ANY_TOOL = "*"
@@ -97,7 +98,7 @@ class Ledger:
         }
 
     def body(self, tx: Transaction) -> dict[str, object] | None:
-        text = provenance.head(tx, self._scope)
+        text = sql.head(tx, self._scope)
         body: dict[str, object] | None = json.loads(text) if text else None
         if body is not None and body.pop("version", None) != VERSION:
             raise StoreError(
@@ -107,7 +108,7 @@ class Ledger:
 
     def put_body(self, tx: Transaction, body: Mapping[str, object], *, lasting: bool = False) -> None:
         text = json.dumps({"version": VERSION, **body})
-        provenance.put_head(tx, self._scope, text, None if lasting else time.time())
+        sql.put_head(tx, self._scope, text, None if lasting else time.time())
 
     def head(self, tx: Transaction) -> Head:
         """A head that is not there was pruned under a run, and is not taken for a clean one."""
@@ -126,12 +127,12 @@ class Ledger:
 
     def add(self, tx: Transaction, marks: Iterable[Mark], origin: object = None) -> None:
         text = "" if origin is None else json.dumps(origin)
-        provenance.add_marks(tx, self._scope, dict.fromkeys(map(self._hash, marks), text))
+        sql.add_marks(tx, self._scope, dict.fromkeys(map(self._hash, marks), text))
 
     def find(self, tx: Transaction, marks: Iterable[Mark]) -> dict[Mark, list[str]]:
         """Those that are there, each with the origin that it was added with."""
         hashes = {self._hash(mark): mark for mark in set(marks)}
-        found = provenance.find_marks(tx, self._scope, hashes)
+        found = sql.find_marks(tx, self._scope, hashes)
         return {hashes[each]: json.loads(origin) if origin else [] for each, origin in found.items()}
 
     def _hash(self, mark: Mark) -> str:

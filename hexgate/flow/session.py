@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 from hexgate.flow import terms
 from hexgate.flow.ledger import ANY_TOOL, Head, Kind, Ledger, Mark, Origin
@@ -13,7 +13,8 @@ from hexgate.flow.links import links
 from hexgate.flow.shared_state import Change, share
 from hexgate.flow.terms import Term
 from hexgate.flow.vouching import PUBLIC, TRUSTED, field_mark, unvouched, values_in
-from hexgate.policy.flow_rules import MEMORY, Label, fits, label_of
+from hexgate.gate.observer import History
+from hexgate.policy.engine.flow_rules import MEMORY, Label, fits, label_of
 from hexgate.store import Transaction
 
 MAX_MARKS = 20_000
@@ -23,17 +24,6 @@ _MAX_PLAIN_VALUES = 100
 _MAX_PHRASE = 200
 # These say nothing about what a short value in a result stands for.
 _VAGUE = terms.name_words("id get list search find read by to")
-
-
-class History(NamedTuple):
-    """A session before this run. `run` is the latest in which a model or a tool had a part.
-
-    The rest is read only if that run went untracked: what the user said, and each call's arguments.
-    """
-
-    run: str | None
-    said: Callable[[], list[str]] = list
-    passed: Callable[[], list[Any]] = list
 
 
 class Session:
@@ -57,11 +47,13 @@ class Session:
         ledger.add(tx, [(Kind.RUN, (run,))])
         ledger.put_head(tx, head)
 
-    def close(self, tx: Transaction, run: str, *, failed: bool) -> None:
-        """End a run. Unless a step of it `failed`, the calls that have given no result were refused."""
+    def close(self, tx: Transaction, run: str, cut_off: Iterable[str], *, failed: bool) -> None:
+        """End a run. A call that gave no result was refused, unless it was `cut_off` or a step `failed`."""
         with self._head(tx) as head:
             if failed:
                 head.assume_the_worst()
+            for tool in cut_off:
+                self._read(head, Origin(tool), label_of(self._flow, tool))
             head.reading = {tool: caller for tool, caller in head.reading.items() if caller != run}
 
     def expect(self, tx: Transaction, run: str, tool: str) -> bool:

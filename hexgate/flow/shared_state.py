@@ -15,7 +15,7 @@ import orjson
 
 from hexgate.flow.ledger import ANY_TOOL, EARLIER, Head, Kind, Ledger, Origin
 from hexgate.flow.terms import is_trifle
-from hexgate.policy.flow_rules import APP_STATE, Label, label_of
+from hexgate.policy.engine.flow_rules import APP_STATE, Label, label_of
 from hexgate.store import Transaction
 
 _SHARED = ("app:", "user:")

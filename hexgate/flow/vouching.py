@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from hexgate.flow import terms
 from hexgate.flow.ledger import Kind, Ledger, Mark
 from hexgate.flow.terms import Path, Term
-from hexgate.policy.tree import Sink
+from hexgate.policy.engine.tree import Sink
 from hexgate.runtime.plain import plain
 from hexgate.store import Transaction
 

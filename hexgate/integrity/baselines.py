@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 import threading
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
+from hexgate.integrity import sql as rows
 from hexgate.integrity import stored
 from hexgate.integrity.sessions import add_counts
 from hexgate.store import Transaction
-from hexgate.store import integrity as rows
 
 MIN_SESSIONS = 5
 MIN_CALLS = 20
@@ -80,24 +82,33 @@ class Baselines:
 
     def teach(self, tx: Transaction, app: str, lessons: Mapping[str, Baseline], now: float) -> None:
         """Take a lesson for each set of roles. One that unlearns, or that a young baseline needs, is saved now."""
-        due = not 0 <= now - self._saved < SYNC_SECONDS
-        for roles, lesson in lessons.items():
-            due = due or lesson.sessions < 0 or not self.get(tx, app, roles, now).established
-            with self._lock:
-                self._lessons.setdefault((app, roles), Baseline()).add(lesson)
-        if due and self._lessons:
-            self.save(tx, now)
+        due = not 0 <= now - self._saved < SYNC_SECONDS or any(
+            lesson.sessions < 0 or not self.get(tx, app, roles, now).established
+            for roles, lesson in lessons.items()
+        )
+        keyed = {(app, roles): lesson for roles, lesson in lessons.items()}
+        if due and (lessons or self._lessons):
+            self.save(tx, keyed)
+        elif lessons:
+            tx.after_commit(partial(self._remember, keyed))
+
+    def _remember(self, lessons: Mapping[tuple[str, str], Baseline]) -> None:
+        with self._lock:
+            for key, lesson in lessons.items():
+                self._lessons.setdefault(key, Baseline()).add(lesson)
 
     def forget(self) -> None:
         """Drop what this process holds, as the stored baselines have been reset."""
         with self._lock:
             self._cached, self._lessons = {}, {}
 
-    def save(self, tx: Transaction, now: float) -> None:
+    def save(self, tx: Transaction, more: Mapping[tuple[str, str], Baseline] | None = None) -> None:
+        """If this transaction fails, the ordinary runs of the last few seconds teach nothing."""
+        now = time.time()
         with self._lock:
             lessons, self._lessons, self._saved = self._lessons, {}, now
         tx.lock(f"baselines {rows.digest(self._agent)}")
-        for (app, roles), lesson in lessons.items():
+        for (app, roles), lesson in (*lessons.items(), *(more or {}).items()):
             baseline = self._read(tx, app, roles)
             baseline.add(lesson)
             # Halving lets old habits fade.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 
@@ -17,6 +16,7 @@ from hexgate.integrity.detection import (
 )
 from hexgate.integrity.detection.results import small_text
 from hexgate.runtime import UsageError
+from hexgate.runtime.threads import in_thread
 
 Scanner = Callable[[str], list[Finding]]
 _MAX_DESCRIPTIONS = 4096
@@ -38,7 +38,7 @@ class Screen:
         findings = await scan_large(value, scanner) if text is None else scanner(text)
         if self._detectors:
             try:
-                text = await asyncio.to_thread(result_text, value) if text is None else text
+                text = await in_thread(result_text, value) if text is None else text
             except UsageError:
                 # The scanner has reported it as unscanned.
                 return findings
@@ -61,7 +61,7 @@ class Screen:
 
 
 async def scan_large(value: object, scanner: Scanner) -> list[Finding]:
-    return await asyncio.to_thread(scan_result, value, scanner)
+    return await in_thread(scan_result, value, scanner)
 
 
 _scan_description = lru_cache(maxsize=_MAX_DESCRIPTIONS)(scan)

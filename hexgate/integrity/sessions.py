@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from hexgate.integrity import sql as rows
 from hexgate.integrity import stored
 from hexgate.integrity.detection import Severity
 from hexgate.store import Transaction
-from hexgate.store import integrity as rows
 
 MAX_NAMES = 256
 MAX_FINDINGS = 50

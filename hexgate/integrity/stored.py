@@ -4,6 +4,7 @@ from typing import Any
 
 import orjson
 
+from hexgate.runtime.encoding import json_bytes
 from hexgate.store import StoreError
 
 VERSION = 1
@@ -14,7 +15,7 @@ class Unreadable(StoreError):
 
 
 def dumps(value: object) -> str:
-    return orjson.dumps(value).decode()
+    return json_bytes(value).decode()
 
 
 def loads(body: str, what: str) -> dict[str, Any]:

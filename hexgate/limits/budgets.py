@@ -18,9 +18,10 @@ from typing import Any, NamedTuple
 
 from orjson import dumps, loads
 
-from hexgate.policy.judges import EXACT, amount_of
+from hexgate.limits import budget_sql
+from hexgate.policy.engine.judges import EXACT, amount_of
 from hexgate.runtime.decision import Limit
-from hexgate.store import Store, Transaction, spending
+from hexgate.store import Store, Transaction
 
 MICROS = 1_000_000
 _ZERO = Decimal(0)
@@ -65,8 +66,12 @@ def bucket_of(rule: str, per: str, subject: tuple[str, ...]) -> str:
     return hashlib.blake2b(ascii((rule, per, subject)).encode(), digest_size=10).hexdigest()
 
 
-def buckets(limits: Iterable[Limit], subjects: Mapping[str, tuple[str, ...]]) -> list[Bucket]:
-    """`limits` by bucket, in the order that every transaction locks them in. `subjects` is keyed by `per`."""
+@lru_cache(maxsize=4096)
+def buckets(
+    limits: tuple[Limit, ...], user: str, app: str, session: str | None, run: str, agent: str
+) -> list[Bucket]:
+    """One call's `limits` by bucket, in the order that every transaction locks them in."""
+    subjects = {"run": (user, run), "session": (user, app, session or ""), "user": (user,), "agent": (agent,)}
     found: dict[tuple[str, str], tuple[Limit, ...]] = {}
     for limit in limits:
         found[limit.rule, limit.per] = (*found.get((limit.rule, limit.per), ()), limit)
@@ -90,6 +95,14 @@ def _metric(argument: Sequence[str] | None) -> str:
     return ".".join(("args", *argument)) if argument else "calls"
 
 
+class Charge(NamedTuple):
+    """What one call added to a bucket, in the entry at the time `micros`."""
+
+    bucket: str
+    micros: int
+    amounts: Mapping[str, Decimal]
+
+
 class Tally:
     """How much of some limits is `used`. They are locked, so that stays true until the transaction ends."""
 
@@ -103,7 +116,7 @@ class Tally:
         for bucket in buckets:
             tx.lock(bucket.name)
             starts = [micros - limit.window * MICROS if limit.window else 0 for limit, _ in bucket.limits]
-            row = spending.windows(tx, bucket.name, starts) or (0, "{}", *[None] * len(starts))
+            row = budget_sql.windows(tx, bucket.name, starts) or (0, "{}", *[None] * len(starts))
             totals = loads(row[1])
             for column, (limit, metric) in enumerate(bucket.limits, 2):
                 at_start = row[column]
@@ -115,20 +128,25 @@ class Tally:
             self._ends.append((bucket, row[0], row[1], totals))
         self.used = used
 
-    def spend(self, limits: Sequence[Limit], args: Mapping[str, Any]) -> None:
+    def spend(self, limits: Sequence[Limit], args: Mapping[str, Any]) -> list[Charge]:
         """Charge a call to these limits. Two that count the same thing are charged once."""
+        charges = []
         for bucket, last, before, totals in self._ends:
-            after = totals.copy()
+            after, amounts = totals.copy(), {}
             for limit, metric in bucket.limits:
                 if limit in limits and (amount := amount_of(limit, args)):
                     after[metric] = str(_add(Decimal(totals.get(metric, 0)), amount))
-            if after == totals:
+                    amounts[metric] = amount
+            if not amounts:
                 continue
             if after.get(_MARK) != bucket.mark:
                 after[_MARK] = bucket.mark
-                spending.describe(self._tx, bucket.name, bucket.keep, bucket.description)
+                budget_sql.describe(self._tx, bucket.name, bucket.keep, bucket.description)
             # Entries stay in order even when a clock steps back, or hosts' clocks differ.
-            spending.add(self._tx, bucket.name, max(self._now, last + 1), before, dumps(after).decode())
+            micros = max(self._now, last + 1)
+            budget_sql.add(self._tx, bucket.name, micros, before, dumps(after).decode())
+            charges.append(Charge(bucket.name, micros, amounts))
+        return charges
 
     def seconds_until_room(self, limit: Limit, amount: Decimal) -> float | None:
         """How long until `amount` fits, or None if it never will."""
@@ -140,7 +158,7 @@ class Tally:
         start = self._now - limit.window * MICROS
 
         def entry_after(micros: int) -> tuple[int, bool]:
-            when, after = spending.first_after(self._tx, bucket.name, micros) or (last, latest)
+            when, after = budget_sql.first_after(self._tx, bucket.name, micros) or (last, latest)
             return when, Decimal(loads(after).get(metric, 0)) >= must_leave
 
         when, enough = entry_after(start)
@@ -152,10 +170,28 @@ class Tally:
         return (when - start) / MICROS
 
 
+def give_back(tx: Transaction, charge: Charge) -> None:
+    """Take a charge out of its entry, and out of the running totals of the entries since."""
+    tx.lock(charge.bucket)
+
+    def lowered(text: str) -> str:
+        totals = loads(text)
+        for metric, amount in charge.amounts.items():
+            totals[metric] = str(_subtract(Decimal(totals[metric]), amount))
+        return dumps(totals).decode()
+
+    entries = budget_sql.entries_from(tx, charge.bucket, charge.micros)
+    # An entry that is gone has left every window, so there is nothing to give back.
+    if entries and entries[0][0] == charge.micros:
+        for micros, before, after in entries:
+            before = before if micros == charge.micros else lowered(before)
+            budget_sql.set_totals(tx, charge.bucket, micros, before, lowered(after))
+
+
 def in_use(store: Store, now: float) -> Iterator[Budget]:
     """Every budget that has something spent in its window. Runners get their turn between its short reads."""
     after = ""
-    while page := store.read(partial(spending.limited, after=after, limit=_PAGE)):
+    while page := store.read(partial(budget_sql.limited, after=after, limit=_PAGE)):
         after = page[-1][0]
         spent: dict[int | None, dict[str, tuple[str, str]]] = {}
         for bucket, description in page:
@@ -164,7 +200,7 @@ def in_use(store: Store, now: float) -> Iterator[Budget]:
                 if window not in spent:
                     start = int((now - window) * MICROS) if window else 0
                     spent[window] = store.read(
-                        partial(spending.since, first=bucket, last=after, micros=start)
+                        partial(budget_sql.since, first=bucket, last=after, micros=start)
                     )
                 if totals := spent[window].get(bucket):
                     metric = _metric(argument)
@@ -184,8 +220,8 @@ def fullest(budgets: Iterable[Budget], count: int, search: str = "") -> list[Bud
 
 def forget_some(tx: Transaction, after: str, before: float, now: float) -> str | None:
     """Drop entries older than `before` that have left their window. Returns where to go on from, if anywhere."""
-    page = spending.described(tx, after, _PAGE)
+    page = budget_sql.described(tx, after, _PAGE)
     for bucket, keep in page:
         if keep is not None:
-            spending.forget(tx, bucket, int(min(before, now - keep) * MICROS))
+            budget_sql.forget(tx, bucket, int(min(before, now - keep) * MICROS))
     return page[-1][0] if page else None

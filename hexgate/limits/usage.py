@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 
+from hexgate.limits import budget_sql
 from hexgate.limits.budgets import MICROS, bucket_of
-from hexgate.policy.facts import USAGE_METRICS, USAGE_WINDOWS
-from hexgate.store import Transaction, spending
+from hexgate.policy.engine.facts import USAGE_METRICS, USAGE_WINDOWS
+from hexgate.store import Transaction
 
 _NOTHING = " ".join("0" for _ in USAGE_METRICS)
 _KEEP = max(USAGE_WINDOWS.values())
@@ -16,21 +17,22 @@ def lock(tx: Transaction, per: str, name: str) -> None:
 
 def read(tx: Transaction, per: str, name: str, window: int, now: float) -> dict[str, int]:
     """Each metric over the last `window` seconds. It stays true for whoever holds `lock`."""
-    row = spending.windows(tx, _bucket(per, name), [int((now - window) * MICROS)])
+    row = budget_sql.windows(tx, _bucket(per, name), [int((now - window) * MICROS)])
     total, at_start = row[1:] if row and row[2] else (_NOTHING, _NOTHING)
     ends = zip(USAGE_METRICS, total.split(), at_start.split(), strict=True)
-    return {metric: int(end) - int(start) for metric, end, start in ends}
+    return {metric: max(0, int(end) - int(start)) for metric, end, start in ends}
 
 
 def add(tx: Transaction, per: str, name: str, amounts: Mapping[str, int], now: float) -> None:
+    """An amount is negative for a call that was counted, and then took no effect."""
     lock(tx, per, name)
     bucket, micros = _bucket(per, name), int(now * MICROS)
-    last, before = spending.windows(tx, bucket, ()) or (0, _NOTHING)
+    last, before = budget_sql.windows(tx, bucket, ()) or (0, _NOTHING)
     if not last:
-        spending.describe(tx, bucket, _KEEP, "")
+        budget_sql.describe(tx, bucket, _KEEP, "")
     totals = zip(USAGE_METRICS, before.split(), strict=True)
-    after = " ".join([str(int(total) + max(0, amounts.get(metric, 0))) for metric, total in totals])
-    spending.add(tx, bucket, max(micros, last + 1), before, after)
+    after = " ".join([str(int(total) + amounts.get(metric, 0)) for metric, total in totals])
+    budget_sql.add(tx, bucket, max(micros, last + 1), before, after)
 
 
 def _bucket(per: str, name: str) -> str:

@@ -42,8 +42,17 @@ def plain(value: Any, depth: int = 0) -> Any:
     if hasattr(type(value), "__pydantic_fields__") and not dataclasses.is_dataclass(value):
         return plain(value.root if value.__pydantic_root_model__ else _attributes(value), depth + 1)
     if dataclasses.is_dataclass(value):
-        return plain({field.name: getattr(value, field.name) for field in dataclasses.fields(value)}, depth)
+        return plain(set_fields(value), depth)
     return _scalar(value)
+
+
+def set_fields(value: Any) -> dict[str, Any]:
+    """A dataclass's fields. One with `init=False` may never have been set."""
+    return {
+        each.name: getattr(value, each.name)
+        for each in dataclasses.fields(value)
+        if hasattr(value, each.name)
+    }
 
 
 def has_plain_form(value: Any) -> bool:
@@ -92,3 +101,10 @@ def _scalar(value: Any) -> Any:
     if isinstance(value, PurePath | UUID) or type(value).__module__ in ("pydantic.networks", "ipaddress"):
         return str(value)
     return value
+
+
+def copied(value: Any) -> Any:
+    """`value` with each dict and list in it made anew."""
+    if type(value) is dict:
+        return {key: item if type(item) is str else copied(item) for key, item in value.items()}
+    return [copied(item) for item in value] if type(value) is list else value

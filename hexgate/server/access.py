@@ -14,7 +14,8 @@ import orjson
 
 from hexgate.enforcer.control import Control
 from hexgate.runtime import UsageError
-from hexgate.store import Transaction, tokens
+from hexgate.server import token_sql
+from hexgate.store import Transaction
 
 SESSION_SECONDS = 12 * 3600
 LINK_SECONDS = 3600
@@ -95,7 +96,7 @@ class Access:
         def work(tx: Transaction) -> None:
             for holder in found:
                 tx.lock(holder.id)
-                tokens.remove_all(tx, holder.id)
+                token_sql.remove_all(tx, holder.id)
                 self._control.record(tx, "token_revoked", {"holder": asdict(holder), "by": by})
 
         self._store.write(work)
@@ -120,17 +121,17 @@ class Access:
             if _find(tx, token, purpose) is None:
                 return None
             if link:
-                tokens.remove(tx, _digest(token))
+                token_sql.remove(tx, _digest(token))
             ends = time.time() + SESSION_SECONDS
             return _issue(tx, holder, _SESSION, min(ends, holder.expires or ends))
 
         return self._store.write(work)
 
     def sign_out(self, session: str) -> None:
-        self._store.write(lambda tx: tokens.remove(tx, _digest(session)))
+        self._store.write(lambda tx: token_sql.remove(tx, _digest(session)))
 
     def _live(self, purpose: str) -> list[Holder]:
-        return list(map(_holder, self._store.read(lambda tx: tokens.live(tx, purpose, time.time()))))
+        return list(map(_holder, self._store.read(lambda tx: token_sql.live(tx, purpose, time.time()))))
 
 
 def form_token(session: str) -> str:
@@ -140,13 +141,13 @@ def form_token(session: str) -> str:
 
 def _issue(tx: Transaction, holder: Holder, purpose: str, expires: float | None) -> str:
     token = _PREFIX + secrets.token_hex(32)
-    tokens.remove_expired(tx, time.time())
-    tokens.add(tx, _digest(token), holder.id, purpose, expires, orjson.dumps(holder).decode())
+    token_sql.remove_expired(tx, time.time())
+    token_sql.add(tx, _digest(token), holder.id, purpose, expires, orjson.dumps(holder).decode())
     return token
 
 
 def _find(tx: Transaction, token: str, purpose: str) -> Holder | None:
-    body = tokens.get(tx, _digest(token), purpose, time.time())
+    body = token_sql.get(tx, _digest(token), purpose, time.time())
     return _holder(body) if body else None
 
 

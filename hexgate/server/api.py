@@ -9,9 +9,9 @@ from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from hexgate.approvals.requests import APPROVED, DENIED, PENDING, SPENT
 from hexgate.runtime import UsageError
 from hexgate.server import commands
-from hexgate.server.door import Admin, Caller
 from hexgate.server.history import FIELDS, MAX_PAGE, Filter
 from hexgate.server.indexing import OUTCOMES
+from hexgate.server.middleware import Admin, Caller
 from hexgate.server.policies import matrix_of
 from hexgate.server.query import number, paged
 from hexgate.server.rendering import Json
@@ -70,7 +70,7 @@ def roles_against_tools(request: Request, services: Served, agent: str = "") -> 
 @router.post("/explain")
 def explain(request: Request, services: Served, body: Body, agent: str = "") -> Json:
     _only(request.query_params, "agent")
-    _only(body, "tool", "args", "roles", "user", "attributes", "agent", "facts")
+    _only(body, "tool", "args", "roles", "user", "attributes", "agent", "facts", "kind")
     return Json(commands.explain(services, agent, body).as_data())
 
 

@@ -14,7 +14,7 @@ from starlette.exceptions import HTTPException
 
 from hexgate.runtime import HexgateError, UsageError
 from hexgate.server import api, pages
-from hexgate.server.door import Door
+from hexgate.server.middleware import Door
 from hexgate.server.rendering import Json, error_response, templates
 from hexgate.server.services import Services
 

@@ -15,7 +15,7 @@ from hexgate.analysis.explain import explain as explain_call
 from hexgate.approvals import ApprovalRequest
 from hexgate.limits import Ban
 from hexgate.policy import PolicySet
-from hexgate.policy.shapes import parse_duration
+from hexgate.policy.load.shapes import parse_duration
 from hexgate.runtime import UsageError
 from hexgate.server.access import Holder
 from hexgate.server.services import Services
@@ -78,6 +78,7 @@ def explain(services: Services, agent: str, fields: Fields) -> Explanation:
         attributes=_object(fields, "attributes"),
         agent=_text(fields, "agent") or agent or None,
         facts=_object(fields, "facts"),
+        kind=_text(fields, "kind"),
     )
     return explain_call(policy, call)
 

@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 from hexgate.audit.lines import record_id
 from hexgate.audit.reading import Record, parse
 from hexgate.runtime import UsageError
+from hexgate.server import index_sql
+from hexgate.server.index_sql import Entry
 from hexgate.server.indexing import (
     END_OF_TIME,
     FINDING,
@@ -23,8 +25,7 @@ from hexgate.server.indexing import (
     term,
 )
 from hexgate.server.query import instant, number
-from hexgate.store import Store, Transaction, console
-from hexgate.store.console import Entry
+from hexgate.store import Store, Transaction
 
 FIELDS = ("agent", "tool", "user", "session")
 MAX_PAGE = 500
@@ -102,7 +103,7 @@ class History:
         before = _cursor(given)
 
         def work(tx: Transaction) -> Page:
-            return _page(tx, console.in_session(tx, term(user), term(session), before, size + 1), size)
+            return _page(tx, index_sql.in_session(tx, term(user), term(session), before, size + 1), size)
 
         found, cursor = self._store.read(work)
         return Page([each for each in reversed(found) if each["kind"] != "outcome"], cursor)
@@ -137,7 +138,7 @@ def _newest(tx: Transaction, wanted: Filter, limit: int) -> list[Entry]:
     found: list[Entry] = []
     for outcome in wanted.outcomes:
         since = found[-1].moment if len(found) == limit else wanted.since
-        found += console.decisions(tx, outcome, wanted.equal, since, wanted.before, limit)
+        found += index_sql.decisions(tx, outcome, wanted.equal, since, wanted.before, limit)
         found = sorted(found, key=lambda entry: -entry.moment)[:limit]
     return found
 
@@ -148,14 +149,14 @@ def _page(tx: Transaction, entries: Sequence[Entry], size: int) -> Page:
 
 
 def _records(tx: Transaction, positions: Sequence[int]) -> list[Record]:
-    lines = console.lines(tx, positions)
+    lines = index_sql.lines(tx, positions)
     found = filter(None, (parse(lines.get(position, "")) for position in positions))
     return [record | {"id": record_id(record)} for record, _ in found]
 
 
 def _with_ends(tx: Transaction, found: list[Record]) -> list[Record]:
     decisions = {term(record["id"]): record for record in found if record["kind"] == "decision"}
-    for end in _records(tx, console.ends_of(tx, list(decisions))):
+    for end in _records(tx, index_sql.ends_of(tx, list(decisions))):
         decisions.get(term(end.get("decision")), {})["end"] = end
     return found
 
@@ -174,7 +175,7 @@ def _activity(tx: Transaction, wanted: Filter, name: str, now: float) -> Activit
     start, partial = period.start(now), False
     if wanted.equal.keys() <= {"agent", "tool"}:
         by_step, by_tool = (
-            console.counts(tx, period.step, start, wanted.equal, by) for by in ("start", "tool")
+            index_sql.counts(tx, period.step, start, wanted.equal, by) for by in ("start", "tool")
         )
     else:
         since = moment(datetime.fromtimestamp(start, UTC))

@@ -14,11 +14,13 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import NamedTuple
 
+from hexgate.audit import records
 from hexgate.audit.reading import parse
 from hexgate.runtime import Outcome
 from hexgate.runtime.text import visible
-from hexgate.store import Store, Transaction, console, records
-from hexgate.store.console import Counted, Entry, Gap, Progress
+from hexgate.server import index_sql
+from hexgate.server.index_sql import Counted, Entry, Gap, Progress
+from hexgate.store import Store, Transaction
 
 BATCH = 200
 # While no runner is writing. A batch changes most of the same pages whatever its size.
@@ -94,7 +96,7 @@ class Indexer:
             # Chains go back in step with each other.
             ends = {chain.chain: chain.done for chain in chains}
             gap = min(gaps, key=lambda gap: ends.get(gap.chain, 0) - gap.last)
-            self._add(gap, BATCH if self.contended else _QUIET_BATCH, partial(console.remove_gap, gap=gap))
+            self._add(gap, BATCH if self.contended else _QUIET_BATCH, partial(index_sql.remove_gap, gap=gap))
         if pruned := next(filter(_pruned, chains), None):
             self._store.write(partial(_remove, pruned))
         return bool(fresh or gaps or pruned)
@@ -115,7 +117,7 @@ class Indexer:
 
     def _state(self) -> tuple[list[Progress], list[Gap]]:
         chains, gaps, dialect = self._store.read(
-            lambda tx: (console.progress(tx), console.gaps(tx), tx.dialect)
+            lambda tx: (index_sql.progress(tx), index_sql.gaps(tx), tx.dialect)
         )
         size = sum(chain.last or 0 for chain in chains)
         if size != self._size and dialect == "sqlite":
@@ -124,7 +126,7 @@ class Indexer:
 
     def _add_fresh(self, chain: Progress) -> None:
         last = chain.last or 0
-        claim = partial(console.advance, chain=chain.chain, was=chain.done, to=last)
+        claim = partial(index_sql.advance, chain=chain.chain, was=chain.done, to=last)
         self._add(Gap(chain.chain, last - _fresh(chain) + 1, last), BATCH, claim)
 
     def _add(self, span: Gap, size: int, claim: Callable[[Transaction], bool]) -> None:
@@ -138,11 +140,11 @@ class Indexer:
             tx.lock("index")
             if claim(tx):
                 if len(rows) == size and rows[0][0] > span.first:
-                    console.add_gap(tx, span._replace(last=rows[0][0] - 1))
-                console.add(tx, entries)
-                console.count(tx, amounts)
+                    index_sql.add_gap(tx, span._replace(last=rows[0][0] - 1))
+                index_sql.add(tx, entries)
+                index_sql.count(tx, amounts)
                 for period in PERIODS.values():
-                    console.forget_counts(tx, period.step, period.start(now))
+                    index_sql.forget_counts(tx, period.step, period.start(now))
 
         self._store.write(work)
 
@@ -167,10 +169,10 @@ def _pruned(chain: Progress) -> int:
 def _remove(chain: Progress, tx: Transaction) -> None:
     first, left = chain.first_entry or 0, _pruned(chain)
     tx.lock("index")
-    removed = console.remove(tx, chain.chain, first, first + min(left, BATCH) - 1)
-    console.count(tx, _amounts(removed, -1, time.time()))
-    if _pruned(next(each for each in console.progress(tx) if each.chain == chain.chain)) == 0:
-        console.forget_zeros(tx)
+    removed = index_sql.remove(tx, chain.chain, first, first + min(left, BATCH) - 1)
+    index_sql.count(tx, _amounts(removed, -1, time.time()))
+    if _pruned(next(each for each in index_sql.progress(tx) if each.chain == chain.chain)) == 0:
+        index_sql.forget_zeros(tx)
 
 
 def _entry(chain: int, seq: int, line: str) -> Entry | None:
@@ -182,7 +184,7 @@ def _entry(chain: int, seq: int, line: str) -> Entry | None:
     if "session" not in record or (kind == "decision" and record.get("outcome") not in OUTCOMES):
         return None
     return Entry(
-        console.position(chain, seq),
+        index_sql.position(chain, seq),
         moment(when) + (seq + chain * 389) % _SLOTS,
         OUTCOMES.index(record["outcome"]) if kind == "decision" else FINDING if kind == "finding" else None,
         term(record.get("agent")),

@@ -15,15 +15,16 @@ import orjson
 
 from hexgate.analysis.matrix import matrix
 from hexgate.enforcer.control import Control
-from hexgate.enforcer.signed_policy import PolicyUnavailableError, Publication
-from hexgate.enforcer.sources import file_stamp
+from hexgate.gate.sources import file_stamp
 from hexgate.identity.transport import MAX_ANSWER_BYTES
 from hexgate.policy import PolicyError, PolicySet, load_policy_set
-from hexgate.policy.discovery import configured_policy, conventional_policy
+from hexgate.policy.load.discovery import configured_policy, conventional_policy
+from hexgate.remote.signed_policy import PolicyUnavailableError, Publication
 from hexgate.runtime import UsageError
 from hexgate.runtime.home import home_path, make_home
+from hexgate.server import publication_sql
 from hexgate.signing import SignatureError, SigningKey
-from hexgate.store import Transaction, publications
+from hexgate.store import Transaction
 
 logger = logging.getLogger("hexgate")
 
@@ -115,7 +116,7 @@ class Policies:
         # Counted from the clock, so that runners go on accepting versions after the store is replaced.
         version = max(last.version + 1 if last else 0, time.time_ns() // 1_000_000)
         publication = Publication(agent, version, int(time.time()), folder, files)
-        publications.put(tx, agent, orjson.dumps(publication.signed(self.key)).decode())
+        publication_sql.put(tx, agent, orjson.dumps(publication.signed(self.key)).decode())
         fields = {"agent": agent, "version": version, "policy": loaded.policy.hash}
         self._control.record(tx, "policy_published", fields)
         return publication
@@ -123,7 +124,7 @@ class Policies:
     def _stored(self, tx: Transaction, agent: str) -> Publication | None:
         # Runners can write the store, so only what this key signed is believed.
         try:
-            statement = orjson.loads(publications.get(tx, agent) or "null")
+            statement = orjson.loads(publication_sql.get(tx, agent) or "null")
             return Publication.verified(statement, agent, [self.key.public])
         except (ValueError, SignatureError):
             return None

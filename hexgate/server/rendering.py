@@ -20,10 +20,10 @@ from hexgate.approvals import ApprovalError
 from hexgate.audit import VerificationError
 from hexgate.runtime import HexgateError, UsageError
 from hexgate.runtime.decision import duration
-from hexgate.server import showing
+from hexgate.server import filters, index_sql
 from hexgate.server.access import form_token
 from hexgate.server.indexing import OUTCOMES, PERIODS
-from hexgate.store import StoreError, console
+from hexgate.store import StoreError
 
 logger = logging.getLogger("hexgate")
 
@@ -41,16 +41,16 @@ class _Templates(Environment):
 templates = _Templates(
     loader=PackageLoader("hexgate.server"),
     autoescape=True,
-    finalize=showing.plain,
+    finalize=filters.plain,
     undefined=ChainableUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
     auto_reload=False,
 )
 for _name in ("amount", "as_json", "brief", "exact", "lines", "place", "prose", "relative", "size", "when"):
-    templates.filters[_name] = getattr(showing, _name)
+    templates.filters[_name] = getattr(filters, _name)
 templates.filters["duration"] = duration
-templates.globals.update(link=showing.link, OUTCOMES=OUTCOMES, PERIODS=PERIODS)
+templates.globals.update(link=filters.link, OUTCOMES=OUTCOMES, PERIODS=PERIODS)
 
 
 class Json(Response):
@@ -80,7 +80,7 @@ def page(request: Request, name: str, status: int = 200, /, **values: Any) -> HT
     services, state = request.app.state.services, request.state
     person = state.holder if state.holder and state.holder.kind == "person" else None
     if person and name != "error":
-        values["waiting"] = services.control.store.read(partial(console.waiting, now=time.time()))
+        values["waiting"] = services.control.store.read(partial(index_sql.waiting, now=time.time()))
     html = templates.get_template(f"{name}.html").render(
         person=person,
         csrf=form_token(state.session) if state.session else "",
@@ -101,5 +101,5 @@ def error_response(request: Request, error: Exception) -> Response:
         logger.error("%s", error)
         message = "the store is not answering; the server's own log says why"
     if is_api(request):
-        return Json({"error": showing.plain(message)}, status, headers)
+        return Json({"error": filters.plain(message)}, status, headers)
     return page(request, "error", status, heading=HTTPStatus(status).phrase, message=message)

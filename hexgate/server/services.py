@@ -14,11 +14,11 @@ from hexgate.enforcer.control import Control
 from hexgate.enforcer.reports import ChainStatus, SessionReport, session_reports
 from hexgate.server.access import Access
 from hexgate.server.address import Address
+from hexgate.server.background import Upkeep
 from hexgate.server.budgets import FullestBudgets
 from hexgate.server.history import History
 from hexgate.server.indexing import Indexer
 from hexgate.server.policies import Policies, policy_key
-from hexgate.server.upkeep import Upkeep
 from hexgate.store import StoreError
 
 logger = logging.getLogger("hexgate")

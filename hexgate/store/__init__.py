@@ -1,6 +1,7 @@
-"""All SQL. One contract, kept by SQLite for one host and by Postgres for many."""
+"""Transactions and tables. One contract, kept by SQLite for one host and by Postgres for many."""
 
-from hexgate.store.contract import Store, StoreError, Transaction
+from hexgate.store.contract import Store
 from hexgate.store.opening import open_store
+from hexgate.store.transaction import StoreError, Transaction, Work
 
-__all__ = ["Store", "StoreError", "Transaction", "open_store"]
+__all__ = ["Store", "StoreError", "Transaction", "Work", "open_store"]

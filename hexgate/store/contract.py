@@ -1,111 +1,84 @@
-"""What every store does. The modules beside this one hold the statements, in SQL that both engines read."""
+"""What every store does, whatever its engine."""
 
 from __future__ import annotations
 
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, Protocol, TypeVar
+from functools import partial
 
-from hexgate.runtime import HexgateError
-
-T = TypeVar("T")
-
-WAIT_SECONDS = 5.0
-
-
-class StoreError(HexgateError):
-    """The store could not be read or written. The message names the cause and holds no credentials.
-
-    `told` is what a model or its user may hear: the cause, without the store's host or path.
-    """
-
-    def __init__(self, message: str, told: str | None = None) -> None:
-        super().__init__(message)
-        self.told = told or message
-
-
-class Transaction(Protocol):
-    """`lane` is a small number that no other open transaction on this store has.
-
-    If an earlier transaction had the very same `streak`, then it was committed.
-    """
-
-    dialect: str
-    lane: int
-    streak: object
-
-    def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> Any:
-        """Run a statement with `?` placeholders, and give its DB-API cursor."""
-
-    def lock(self, name: str) -> None:
-        """Wait until no other transaction holds `name`, and hold it to the end of this one."""
-
-
-Work = Callable[[Transaction], T]
+from hexgate.runtime.threads import fulfil, result_of, running_future
+from hexgate.store.deferred import DeferredWrites
+from hexgate.store.transaction import WAIT_SECONDS, StoreError, T, Work
 
 
 class Store(ABC):
     """Safe to share between threads, event loops and forked processes. It connects when first used.
 
-    Work gives up when the store has taken none for `WAIT_SECONDS`, and every failure of the engine is a `StoreError`.
+    Work gives up when the store has taken none for `WAIT_SECONDS`, and every failure of the engine is a
+    `StoreError`. `generation` goes up when the store is found to have been deleted or replaced.
     """
 
     def __init__(self, name: str, workers: int) -> None:
         self.name = name
+        self.generation = 0
+        # With one writer at a time there is no order of locks to keep, so any work can share a commit.
+        self.deferred = DeferredWrites(self, all_share=workers == 1)
         self._workers = workers
         self._succeeded = 0.0
         self._pool: tuple[int, ThreadPoolExecutor] | None = None
 
     def write(self, work: Work[T]) -> T:
-        """Run `work` as one transaction: all of it is committed, or none."""
-        return self._run(work, True, time.monotonic() + WAIT_SECONDS)
+        """Run `work` as one transaction: all of it is committed, or none. Deferred writes come first."""
+        self.deferred.flush()
+        return self.run_now(work, write=True)
 
     def read(self, work: Work[T]) -> T:
-        return self._run(work, False, time.monotonic() + WAIT_SECONDS)
+        self.deferred.flush()
+        return self.run_now(work, write=False)
 
-    async def submit(self, work: Work[T], *, write: bool = True) -> T:
-        """`write` or `read`, without ever holding up the event loop on a lock or the network."""
-        # Loading asyncio is a tenth of the command line's start, and whoever gets here has it.
-        import asyncio
+    def run_now(self, work: Work[T], *, write: bool) -> T:
+        """`write` or `read`, ahead of any deferred writes."""
+        return self._run(work, write, time.monotonic() + WAIT_SECONDS, patient=True)
 
-        return await asyncio.wrap_future(self._on_worker(self._run_queued, work, write, time.monotonic()))
-
-    async def submit_soon(self, work: Work[object]) -> None:
-        """`submit`, for a write that may share the next commit and be run again if that commit fails.
-
-        It may return first, and then only logs a failure. The write comes before any later write to this
-        store, and is tried within a few hundredths of a second.
-        """
-        await self.submit(work)
-
-    @abstractmethod
-    def close(self) -> None:
-        """Drop the connections. The next use opens new ones."""
-
-    @abstractmethod
-    def _run(self, work: Work[T], write: bool, deadline: float) -> T: ...
-
-    def _run_queued(self, work: Work[T], write: bool, queued: float) -> T:
-        # A long queue that is moving is load, not failure, so the wait counts from its last success.
-        result = self._run(work, write, max(queued, self._succeeded) + WAIT_SECONDS)
-        self._succeeded = time.monotonic()
-        return result
-
-    def _on_worker(self, function: Callable[..., T], *args: object) -> Future[T]:
+    def start(self, work: Work[T], *, write: bool = True) -> Future[T]:
+        """Begin a transaction without ever waiting on a lock or the network. Nothing can cancel it."""
+        future: Future[T] = running_future()
+        job = partial(fulfil, future, self._run_queued, work, write, time.monotonic())
         if self._pool is None or self._pool[0] != os.getpid():
             self._pool = (os.getpid(), ThreadPoolExecutor(self._workers, "hexgate-store"))
         try:
-            return self._pool[1].submit(function, *args)
+            self._pool[1].submit(job)
         except RuntimeError as error:
             # Pools take no work once the main thread has ended, though other threads may go on running agents.
             if "cannot schedule" not in str(error):
                 raise
-        done: Future[T] = Future()
-        done.set_result(function(*args))
-        return done
+            job()
+        return future
+
+    async def submit(self, work: Work[T], *, write: bool = True) -> T:
+        return await result_of(self.start(work, write=write))
+
+    def close(self) -> None:
+        """Write what is deferred, and drop the connections. The next use opens new ones."""
+        self.deferred.flush()
+        self._close()
+
+    @abstractmethod
+    def _close(self) -> None: ...
+
+    @abstractmethod
+    def _run(self, work: Work[T], write: bool, deadline: float, *, patient: bool) -> T:
+        """One transaction, which must begin by `deadline`. A `patient` one may have slow statements."""
+
+    def _run_queued(self, work: Work[T], write: bool, queued: float) -> T:
+        # A long queue that is moving is load, not failure, so the wait counts from its last success.
+        deadline = max(queued, self._succeeded) + WAIT_SECONDS
+        run = partial(self._run, write=write, deadline=deadline, patient=False)
+        result = self.deferred.carry(run, work) if write else run(work)
+        self._succeeded = time.monotonic()
+        return result
 
     def _failure(self, cause: object, told: str | None = None) -> StoreError:
         text = " ".join(str(cause).split())

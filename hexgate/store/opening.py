@@ -6,7 +6,8 @@ from weakref import WeakValueDictionary
 
 from hexgate.runtime import UsageError
 from hexgate.runtime.home import home_path, make_home
-from hexgate.store.contract import Store, StoreError
+from hexgate.store.contract import Store
+from hexgate.store.transaction import StoreError
 
 FILE_NAME = "hexgate.db"
 _open: WeakValueDictionary[str, Store] = WeakValueDictionary()

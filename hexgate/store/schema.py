@@ -1,7 +1,6 @@
 """The tables, as numbered migrations. A released migration never changes."""
 
-from hexgate.store import console, integrity, provenance
-from hexgate.store.contract import StoreError, Transaction
+from hexgate.store.transaction import StoreError, Transaction
 
 # `{key}` is a 64-bit primary key, which in SQLite must be spelt INTEGER to be the row's own address.
 MIGRATIONS: list[list[str]] = [
@@ -29,9 +28,49 @@ MIGRATIONS: list[list[str]] = [
         ) {clustered}""",
         "CREATE TABLE hexgate_budgets (bucket TEXT PRIMARY KEY, keep BIGINT, body TEXT NOT NULL) {clustered}",
         "CREATE TABLE hexgate_bans (subject TEXT PRIMARY KEY, until DOUBLE PRECISION, body TEXT NOT NULL) {clustered}",
-        *provenance.TABLES,
-        *integrity.TABLES,
-        *console.TABLES,
+        "CREATE TABLE hexgate_flow_heads (scope TEXT PRIMARY KEY, used DOUBLE PRECISION, body TEXT NOT NULL)"
+        " {clustered}",
+        "CREATE INDEX hexgate_flow_heads_by_age ON hexgate_flow_heads (used)",
+        """CREATE TABLE hexgate_flow_marks (
+        scope TEXT NOT NULL, mark TEXT NOT NULL, origin TEXT NOT NULL, PRIMARY KEY (scope, mark)
+    ) {clustered}""",
+        """CREATE TABLE hexgate_sessions (
+        session TEXT NOT NULL, owner TEXT NOT NULL, app TEXT NOT NULL, revision BIGINT NOT NULL,
+        updated DOUBLE PRECISION NOT NULL, flagged INTEGER NOT NULL, body TEXT NOT NULL,
+        PRIMARY KEY (session, owner, app)
+    )""",
+        "CREATE TABLE hexgate_baselines (agent TEXT NOT NULL, roles TEXT NOT NULL, body TEXT NOT NULL,"
+        " PRIMARY KEY (agent, roles))",
+        "CREATE TABLE hexgate_topologies (hash TEXT PRIMARY KEY, body TEXT NOT NULL)",
+        """CREATE TABLE hexgate_index (
+        position {key}, moment BIGINT NOT NULL, outcome SMALLINT,
+        agent TEXT, tool TEXT, person TEXT, session TEXT, decision TEXT
+    )""",
+        "CREATE INDEX hexgate_index_session ON hexgate_index (session, outcome, moment, person)"
+        " WHERE outcome IS NOT NULL",
+        "CREATE INDEX hexgate_index_user_tool ON hexgate_index (person, tool, outcome, moment, agent)"
+        " WHERE outcome IS NOT NULL",
+        "CREATE INDEX hexgate_index_user_agent ON hexgate_index (person, agent, outcome, moment)"
+        " WHERE outcome IS NOT NULL",
+        "CREATE INDEX hexgate_index_user ON hexgate_index (person, outcome, moment)"
+        " WHERE outcome IS NOT NULL",
+        "CREATE INDEX hexgate_index_tool ON hexgate_index (tool, outcome, moment, agent)"
+        " WHERE outcome IS NOT NULL",
+        "CREATE INDEX hexgate_index_agent ON hexgate_index (agent, outcome, moment)"
+        " WHERE outcome IS NOT NULL",
+        "CREATE INDEX hexgate_index_outcome ON hexgate_index (outcome, moment) WHERE outcome IS NOT NULL",
+        "CREATE INDEX hexgate_index_timelines ON hexgate_index (session, person, moment)",
+        "CREATE INDEX hexgate_index_by_decision ON hexgate_index (decision) WHERE decision IS NOT NULL",
+        "CREATE TABLE hexgate_index_ends (chain {key}, seq BIGINT NOT NULL)",
+        """CREATE TABLE hexgate_index_counts (
+        step INTEGER NOT NULL, start BIGINT NOT NULL, outcome SMALLINT NOT NULL,
+        tool TEXT NOT NULL, agent TEXT NOT NULL, amount BIGINT NOT NULL,
+        PRIMARY KEY (step, start, outcome, tool, agent)
+    ) {clustered}""",
+        """CREATE TABLE hexgate_tokens (
+        digest TEXT PRIMARY KEY, id TEXT NOT NULL, purpose TEXT NOT NULL, expires DOUBLE PRECISION, body TEXT NOT NULL
+    )""",
+        "CREATE TABLE hexgate_publications (agent TEXT PRIMARY KEY, statement TEXT NOT NULL)",
     ],
 ]
 

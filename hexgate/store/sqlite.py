@@ -10,24 +10,27 @@ import shutil
 import sqlite3
 import threading
 import time
-from collections import deque
-from contextvars import Context
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
 from pathlib import Path
-from typing import Any
 from weakref import WeakSet
 
-from hexgate.store.contract import WAIT_SECONDS, Store, StoreError, T, Transaction, Work
+from hexgate.store.contract import Store
+from hexgate.store.file_locks import FileLocks
 from hexgate.store.schema import migrate
+from hexgate.store.transaction import WAIT_SECONDS, T, Work
 
 logger = logging.getLogger("hexgate")
 
-SOON_SECONDS = 0.02
 CHECKPOINT_EVERY = 1000
-_BLOCKED = object()
+# A commit is in the operating system's hands when it returns: it outlives the process, not the power.
+_USUAL_SYNC = "PRAGMA synchronous = NORMAL"
 _SETTINGS = (
     "PRAGMA journal_mode = WAL",
-    # A commit is in the operating system's hands when it returns: it outlives the process, not the power.
-    "PRAGMA synchronous = NORMAL",
+    _USUAL_SYNC,
+    # On macOS a plain flush stops at the drive's cache.
+    "PRAGMA fullfsync = ON",
     # For when very large writes fill the log before `CHECKPOINT_EVERY` commits.
     "PRAGMA wal_autocheckpoint = 20000",
     "PRAGMA journal_size_limit = 33554432",
@@ -39,13 +42,27 @@ class _Busy(Exception):
     """Another process is writing, and no work was done."""
 
 
+class _NotDurable(BaseException):
+    """SQLite must know before a transaction begins that it is to be flushed, so this one starts again."""
+
+
 class _Connection(sqlite3.Connection):
     dialect = "sqlite"
     lane = 0
-    streak: object
+    commit_epoch: object
+    durable = False
+    changes: list[Callable[[], object]]
+    locks: FileLocks
 
     def lock(self, name: str) -> None:
         """A write transaction already excludes every other."""
+
+    def make_durable(self) -> None:
+        if not self.durable:
+            raise _NotDurable
+
+    def after_commit(self, change: Callable[[], object]) -> None:
+        self.changes.append(change)
 
 
 class SqliteStore(Store):
@@ -55,62 +72,42 @@ class SqliteStore(Store):
         self._lock = threading.Lock()
         self._connection: _Connection | None = None
         self._inode = 0
-        self._waiting: deque[Work[object]] = deque()
-        self._due = 0.0
-        self._commits = 0
+        self._since_checkpoint = 0
         _stores.add(self)
 
-    async def submit(self, work: Work[T], *, write: bool = True) -> T:
+    def start(self, work: Work[T], *, write: bool = True) -> Future[T]:
         # A commit that need not wait is quicker than a hop to another thread.
-        result: T = self._at_once(work, write)
-        return await super().submit(work, write=write) if result is _BLOCKED else result
-
-    async def submit_soon(self, work: Work[object]) -> None:
-        import asyncio
-
-        # A commit costs more than the record in it, and the next call or the run's end is seldom far off.
-        self._waiting.append(work)
-        if (now := time.monotonic()) >= self._due:
-            self._due = now + SOON_SECONDS
-            # In the caller's own context, the timer would keep its run alive.
-            asyncio.get_running_loop().call_later(SOON_SECONDS, self._commit_waiting, context=Context())
-
-    def _commit_waiting(self, wait: bool = False) -> None:
-        self._due = 0.0
-        if not self._waiting:
-            return
-        try:
-            if wait:
-                self.write(_nothing)
-            elif self._at_once(_nothing, True) is _BLOCKED:
-                self._on_worker(self._commit_waiting, True)
-        except StoreError as error:
-            logger.error("A write is put off until the store can take it: %s", error)
-
-    def _at_once(self, work: Work[Any], write: bool) -> Any:
         # A checkpoint waits for the disk, and so does the commit after it.
-        if not (write and self._commits >= CHECKPOINT_EVERY) and self._lock.acquire(False):
+        if not (write and self._since_checkpoint >= CHECKPOINT_EVERY) and self._lock.acquire(blocking=False):
+            done: Future[T] = Future()
             try:
-                return self._attempt(work, write)
-            except _Busy:
+                attempt = partial(self._attempt, write=write)
+                done.set_result(self.deferred.carry(attempt, work) if write else attempt(work))
+                return done
+            except (_Busy, _NotDurable):
                 pass
+            except Exception as error:
+                done.set_exception(error)
+                return done
             finally:
                 self._lock.release()
-        return _BLOCKED
+        return super().start(work, write=write)
 
-    def close(self) -> None:
-        self._commit_waiting(wait=True)
+    def _close(self) -> None:
         with self._lock:
             self._disconnect()
 
     def __del__(self) -> None:
         self._disconnect()
 
-    def _run(self, work: Work[T], write: bool, deadline: float) -> T:
-        pause = 0.0002
+    def _run(self, work: Work[T], write: bool, deadline: float, *, patient: bool) -> T:
+        pause, durable = 0.0002, False
         while self._lock.acquire(timeout=max(0, deadline - time.monotonic())):
             try:
-                return self._attempt(work, write)
+                return self._attempt(work, write, durable=durable)
+            except _NotDurable:
+                durable = True
+                continue
             except _Busy:
                 if time.monotonic() >= deadline:
                     break
@@ -120,37 +117,29 @@ class SqliteStore(Store):
             pause = min(pause * 2, 0.005)
         raise self._failure(f"another writer has kept it locked for {WAIT_SECONDS:g} s")
 
-    def _attempt(self, work: Work[T], write: bool) -> T:
+    def _attempt(self, work: Work[T], write: bool, *, durable: bool = False) -> T:
         try:
-            connection = self._begin(write)
+            connection = self._begin(write, durable)
+            changes = connection.changes = list[Callable[[], object]]()
             try:
-                carried = self._carry(connection) if write and self._waiting else 0
                 result = work(connection)
                 connection.commit()
             except BaseException:
-                connection.streak = object()
+                connection.commit_epoch = object()
                 connection.rollback()
                 raise
+            finally:
+                connection.changes = []
+                connection.locks.end(write=write)
         except (sqlite3.Error, OSError) as error:
             # A new connection is what notices that the disk is writable again.
             self._disconnect()
             if not write and self._is_frozen():
                 return self._read_frozen(work)
             raise self._failure(_disk_fault(self._path) or error) from error
-        for _ in range(carried):
-            self._waiting.popleft()
+        for change in changes:
+            change()
         return result
-
-    def _carry(self, connection: _Connection) -> int:
-        waiting = self._waiting.copy()
-        for work in waiting:
-            try:
-                work(connection)
-            except sqlite3.Error:
-                raise
-            except Exception as error:
-                logger.error("A write was dropped: %s", error)
-        return len(waiting)
 
     def _is_frozen(self) -> bool:
         """Whether this is a whole store that cannot be written, such as a copy that is kept as evidence."""
@@ -163,30 +152,39 @@ class SqliteStore(Store):
         try:
             with contextlib.closing(sqlite3.connect(uri, uri=True, factory=_Connection)) as connection:
                 migrate(connection, self.name)
+                connection.changes = []
                 return work(connection)
         except sqlite3.Error as error:
             raise self._failure(error) from error
 
-    def _begin(self, write: bool) -> _Connection:
+    def _begin(self, write: bool, durable: bool) -> _Connection:
+        # Writes to a file that was moved or deleted would be lost unseen, and a new ban would be missed.
+        if self._inode and _inode(self._path) != self._inode:
+            logger.error("The store %s was deleted or replaced, so runs that are under way stop.", self.name)
+            self._disconnect()
+            self._inode, self.generation = 0, self.generation + 1
         try:
-            # Every run starts with a read. Writes to a file that was moved or deleted would be lost unseen.
-            if not write and self._connection and _inode(self._path) != self._inode:
-                self._disconnect()
             connection = self._connection or self._connect()
+            if connection.durable != durable:
+                connection.execute("PRAGMA synchronous = FULL" if durable else _USUAL_SYNC)
+                connection.durable = durable
             if write:
-                if self._commits >= CHECKPOINT_EVERY:
+                connection.locks.begin_write()
+                if self._since_checkpoint >= CHECKPOINT_EVERY:
                     connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
                 connection.execute("BEGIN IMMEDIATE")
-                self._commits = self._commits % CHECKPOINT_EVERY + 1
+                self._since_checkpoint = self._since_checkpoint % CHECKPOINT_EVERY + 1
             else:
                 connection.execute("BEGIN")
                 connection.execute("PRAGMA schema_version")
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode & 0xFF in _BUSY:
-                if self._connection:
-                    self._connection.rollback()
-                raise _Busy from None
-            raise
+                connection.locks.hold_snapshot()
+        except (sqlite3.OperationalError, BlockingIOError) as error:
+            if isinstance(error, sqlite3.Error) and error.sqlite_errorcode & 0xFF not in _BUSY:
+                raise
+            if self._connection:
+                self._connection.rollback()
+                self._connection.locks.end(write=write)
+            raise _Busy from None
         return connection
 
     def _connect(self) -> _Connection:
@@ -196,11 +194,13 @@ class SqliteStore(Store):
         connection = sqlite3.connect(
             self._path, timeout=0, isolation_level=None, check_same_thread=False, factory=_Connection
         )
-        connection.streak = object()
+        connection.commit_epoch = object()
         try:
             for setting in _SETTINGS:
                 connection.execute(setting)
             migrate(connection, self.name)
+            # SQLite keeps its other files beside the file that a link leads to.
+            connection.locks = FileLocks(os.path.realpath(self._path))
         except BaseException:
             connection.close()
             raise
@@ -209,12 +209,9 @@ class SqliteStore(Store):
 
     def _disconnect(self) -> None:
         if self._connection:
+            self._connection.locks.close()
             self._connection.close()
             self._connection = None
-
-
-def _nothing(tx: Transaction) -> None:
-    pass
 
 
 def _disk_fault(path: str) -> str | None:
@@ -256,11 +253,5 @@ def _after_fork() -> None:
     _forking.release()
 
 
-def _in_child() -> None:
-    for store in _paused:
-        store._waiting.clear()
-    _after_fork()
-
-
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from hexgate import Call, HexgateContext, parse_policy_set
 from hexgate.analysis.check import check
 from hexgate.analysis.reach import can_hold
-from hexgate.policy.compiler import Compiler
-from hexgate.policy.grammar import parse_condition
+from hexgate.policy.engine.compiler import Compiler
+from hexgate.policy.load.grammar import parse_condition
 
 
 def findings(text):

@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from hexgate import parse_policy_set
 from hexgate.analysis.check import check
 from hexgate.cli import main
-from hexgate.policy import file_format
+from hexgate.policy.load import file_format
 
 ROOT = Path(__file__).parents[2]
 BLOCK = re.compile(r"(?ms)^(?:<!-- (?:skip|file: (\S+)) -->\n+)?```(\w*)\n(.*?)^```$")

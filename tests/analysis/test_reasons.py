@@ -4,7 +4,7 @@ import pytest
 
 from hexgate import Call, HexgateContext, parse_policy_set
 from hexgate.analysis.traffic import policy_outcome
-from tests.enforcer.test_counting import OPEN, desk, resumed
+from tests.gate.harness import OPEN, started
 
 
 class Unreadable(dict):
@@ -43,11 +43,10 @@ def test_records_as_the_first_release_stored_them_are_understood(outcome, reason
 
 
 async def test_an_approved_step_that_is_taken_again_on_the_way_to_a_held_call_still_counts_as_held():
-    at = await desk(OPEN + "tools: {'p*': {mode: approval_required}}")
-    await at.granted("pack")
-    await at.lets("pack")
-    await resumed(at, await at.granted("pay"))
-    await at.lets("pack", retraced=True)
+    at = await started(OPEN + "tools: {'p*': {mode: approval_required}}")
+    await at.granted("pack", {"n": 1})
+    await at.resume(await at.held_inside("pack", is_graph=True))
+    await at.lets("pack", is_graph=True)
 
     again = next(at.control.audit.records(kind="decision", newest_first=True))
 

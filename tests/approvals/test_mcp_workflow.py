@@ -4,7 +4,7 @@ from google.adk.tools import AgentTool
 from google.adk.workflow import START, Workflow
 
 from hexgate.testing import call
-from tests.adapter.parts import mcp_toolset
+from tests.adapters.parts import mcp_toolset
 from tests.approvals.shop import approve, resume
 from tests.support.agents import caller, runner_for, scripted, turn
 

@@ -6,8 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from hexgate import Control
-from hexgate.audit import VerificationError, reading
-from hexgate.store import records
+from hexgate.audit import VerificationError, reading, records
 from tests.audit.logs import sql, write
 
 START = datetime(2027, 1, 1, tzinfo=UTC)

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from hexgate import PolicyError
-from hexgate.enforcer import served_policy
-from hexgate.enforcer.signed_policy import PolicyUnavailableError, Publication
-from hexgate.enforcer.sources import find_policy
+from hexgate.enforcer.assembly import find_policy
 from hexgate.identity.errors import ServiceError
+from hexgate.remote import served_policy
+from hexgate.remote.signed_policy import PolicyUnavailableError, Publication
 from hexgate.signing import SigningKey, sign_statement
 from tests.policy.asking import error, load
 from tests.server.running import eventually

@@ -1,8 +1,8 @@
 from hexgate import Control
 from hexgate.enforcer.reports import chain_status
 from hexgate.integrity import sessions
+from hexgate.integrity import sql as rows
 from hexgate.signing import SigningKey
-from hexgate.store import integrity as rows
 from tests.audit.logs import sql, verify
 from tests.integrity.billing import POISON, Billing
 from tests.support.agents import caller, message, records, turn

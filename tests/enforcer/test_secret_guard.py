@@ -1,7 +1,7 @@
 import pytest
 
 from hexgate import Call, mask_secrets
-from tests.enforcer.desk import ANA
+from tests.gate.harness import ANA
 
 KEY, OTHER = "AKIA" + "IOSFODNN7EXAMPLE", "AKIA" + "IOSFODNN7EXAMPLF"
 

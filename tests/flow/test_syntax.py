@@ -5,8 +5,8 @@ import pytest
 import yaml
 
 from hexgate import PolicyError, load_policy_set, parse_policy_set
-from hexgate.policy.file_format import json_schema
-from hexgate.policy.flow_rules import Label, label_of
+from hexgate.policy.engine.flow_rules import Label, label_of
+from hexgate.policy.load.file_format import json_schema
 from tests.flow.office import BOB, EVE, POLICY, READ, Office, send
 from tests.support.agents import caller
 

@@ -18,7 +18,7 @@ from hexgate.identity.issuers import TrustedIssuers
 from hexgate.identity.standing import Bar, Evidence, weigh
 from hexgate.policy.document import parse_document
 from hexgate.policy.faults import Faults, Source
-from hexgate.policy.shapes import Value
+from hexgate.policy.load.shapes import Value
 from hexgate.runtime import Call
 from hexgate.signing import SigningKey
 from tests.policy.asking import VECTORS

@@ -8,7 +8,10 @@ import pytest
 
 from hexgate import PolicyError, load_policy_set
 from hexgate.audit import VerificationError, lines, verify_export
-from hexgate.policy import budget, document, locations, rule_format
+from hexgate.policy import bounds as budget
+from hexgate.policy import document
+from hexgate.policy.engine import locations
+from hexgate.policy.load import rule_format
 from hexgate.runtime import HexgateError, UsageError, env_file
 from hexgate.signing import SigningKey
 from hexgate.testing import assert_outcome

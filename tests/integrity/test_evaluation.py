@@ -17,11 +17,10 @@ from google.genai import types
 
 from hexgate import Control, PolicyEnforcer, StoreError, parse_policy_set
 from hexgate.adapters.google import protect, wrap_google_agent
-from hexgate.enforcer import chain_health
 from hexgate.enforcer.reports import session_reports
-from hexgate.integrity import Finding, Severity, baselines, screening
+from hexgate.integrity import Finding, Severity, baselines, chain_health, screening
+from hexgate.integrity import sql as rows
 from hexgate.runtime import UsageError
-from hexgate.store import integrity as rows
 from hexgate.testing import call, say, tool_results
 from tests.integrity.billing import POISON, POLICY, Billing, learn, thought
 from tests.support.agents import caller, message, records, runner_for, scripted, turn

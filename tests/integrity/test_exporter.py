@@ -3,7 +3,7 @@ import threading
 import pytest
 
 from hexgate import StoreError
-from hexgate.enforcer import exporting
+from hexgate.audit import exporting
 from tests.integrity.billing import POISON, Billing
 from tests.support.agents import turn
 

@@ -188,7 +188,7 @@ async def test_pruning_keeps_what_is_still_in_a_window(shop, monkeypatch):
 @given(st.lists(st.tuples(st.integers(1, 40), st.integers(1, 60)), max_size=12))
 def test_sums_and_waits_agree_with_a_plain_list(steps):
     limit = Limit("rule", ("amount",), Decimal(100), "user", 60)
-    own = buckets([limit], {"user": (str(uuid4()),)})
+    own = buckets((limit,), str(uuid4()), "app", None, "run", "agent")
     spent, now = [], 1000
 
     def used(at):

@@ -7,7 +7,7 @@ from google.adk.workflow import START, Workflow
 from pydantic import BaseModel
 
 from hexgate.testing import ScriptedModel, call, tool_results
-from tests.adapter.parts import ALLOW_ALL, answer, calls_in, constrained
+from tests.adapters.parts import ALLOW_ALL, answer, calls_in, constrained
 from tests.support.agents import caller, runner_for, scripted, turn
 
 

@@ -5,7 +5,9 @@ from pathlib import Path
 import pytest
 
 from hexgate import PolicyError, load_policy_set
-from hexgate.policy import budget, document, inheritance, loader
+from hexgate.policy import bounds as budget
+from hexgate.policy import document
+from hexgate.policy.load import inheritance, loader
 from tests.policy.asking import allowing, codes, decide, error, load
 
 MIB = 1024 * 1024

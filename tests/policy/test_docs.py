@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from hexgate import PolicyError, parse_policy_set
-from hexgate.policy import file_format, rule_format
-from hexgate.policy.facts import FACTS, USAGE_METRICS
+from hexgate.policy.engine.facts import FACTS, USAGE_METRICS
+from hexgate.policy.load import file_format, rule_format
 from tests.policy.asking import decide, load
 
 PAGE = (Path(__file__).parents[2] / "docs" / "policy.md").read_text("utf-8")

@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from hexgate import PolicyError, load_policy_set
-from hexgate.policy.flow_rules import FINDINGS, FLOW, Label, label_of
-from hexgate.runtime import FREE
+from hexgate.policy.engine import routing
+from hexgate.policy.engine.flow_rules import FINDINGS, FLOW, Label, label_of
+from hexgate.runtime.call import FREE, Kind, Subject
 from tests.policy.asking import allowing, codes, decide, load, outcome, truth
 
 NAN = float("nan")
@@ -339,9 +340,12 @@ def test_a_folder_cannot_grant_by_a_second_file_or_a_reserved_key(files, code):
 
 
 def test_a_step_is_put_under_its_key_if_its_block_is_on_or_a_forbid_names_it():
-    assert load({"agents": {"b": ALLOW}}).asks("agent.tool:", "a")
+    def asks(policy, name):
+        return routing.route(policy, Subject(Kind.AGENT, name, name, "tool")).route == f"agent.tool:{name}"
+
+    assert asks(load({"agents": {"b": ALLOW}}), "a")
     forbidding = load({"forbid": [{"tools": ["agent.tool:a"]}]})
-    assert [forbidding.asks("agent.tool:", name) for name in "ab"] == [True, False]
+    assert [asks(forbidding, name) for name in "ab"] == [True, False]
 
 
 def test_a_key_counts_as_named_though_only_one_role_names_it():

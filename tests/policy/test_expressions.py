@@ -3,7 +3,7 @@ from enum import Enum, StrEnum
 
 import pytest
 
-from hexgate.policy.facts import FACTS
+from hexgate.policy.engine.facts import FACTS
 from tests.policy.asking import allowing, codes, decide, load, truth
 
 NAN, INF = float("nan"), float("inf")

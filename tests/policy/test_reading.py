@@ -7,8 +7,8 @@ import pytest
 from hexgate import PolicyError, load_policy_set
 from hexgate.policy import document
 from hexgate.policy.faults import Source
-from hexgate.policy.file_format import json_schema
-from hexgate.policy.loader import compile_sources
+from hexgate.policy.load.file_format import json_schema
+from hexgate.policy.load.loader import compile_sources
 from tests.policy.asking import codes, decide, error, load
 
 OPEN = "default_policy: {mode: allow}\n"

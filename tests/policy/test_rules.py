@@ -3,7 +3,7 @@ from decimal import Decimal
 import pytest
 
 from hexgate import HexgateContext, PolicyEnforcer
-from hexgate.policy.facts import LIMITS, TRUST
+from hexgate.policy.engine.facts import LIMITS, TRUST
 from hexgate.runtime import FREE, UsageError
 from tests.policy.asking import allowing, codes, decide, load, outcome
 

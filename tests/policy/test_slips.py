@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from hexgate import PolicyError, load_policy_set
-from hexgate.policy import inheritance, loader
+from hexgate.policy.load import inheritance, loader
 from hexgate.runtime import FREE
 from tests.policy.asking import allowing, codes, decide, error, load, truth
 

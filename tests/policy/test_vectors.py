@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from hexgate import HexgateContext, PolicyEnforcer, PolicyError, load_policy_set
-from hexgate.policy.file_format import json_schema
+from hexgate.policy.load.file_format import json_schema
 from tests.policy.asking import VECTORS, load
 
 # What a schema can see: the rest needs expressions to be parsed or names to be resolved.

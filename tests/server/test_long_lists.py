@@ -16,7 +16,7 @@ LIMITS = [Limit("pay", ("amount",), Decimal(5000), "user", window) for window in
 def spend(control, amounts, ago=0):
     def work(tx):
         for user, amount in amounts.items():
-            tally = budgets.Tally(tx, budgets.buckets(LIMITS, {"user": (user,)}), time.time() - ago)
+            tally = budgets.Tally(tx, budgets.buckets(tuple(LIMITS), user, "", "", "", ""), time.time() - ago)
             tally.spend(LIMITS, {"amount": amount})
 
     control.store.write(work)

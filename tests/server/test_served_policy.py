@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from hexgate.enforcer.signed_policy import PolicyUnavailableError, Publication
+from hexgate.remote.signed_policy import PolicyUnavailableError, Publication
 from hexgate.runtime import UsageError
 from hexgate.server.policies import policy_key
 from hexgate.signing import SigningKey

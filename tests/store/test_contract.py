@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 
 from hexgate import HexgateError
+from hexgate.runtime.threads import result_of
 from hexgate.store import Store, StoreError, contract, open_store, schema
-from hexgate.store.sqlite import SOON_SECONDS
+from hexgate.store.deferred import SOON_SECONDS
 
 
 @pytest.fixture
@@ -31,18 +32,18 @@ def increment(tx):
     tx.execute("UPDATE counter SET n = ?", (value(tx) + 1,))
 
 
-def test_work_that_raises_changes_nothing_and_ends_the_streak(store):
+def test_work_that_raises_changes_nothing_and_ends_the_epoch(store):
     def fails(tx):
         increment(tx)
         raise KeyError
 
-    streak = store.write(lambda tx: tx.streak)
-    assert store.write(lambda tx: tx.streak) is streak
+    epoch = store.write(lambda tx: tx.commit_epoch)
+    assert store.write(lambda tx: tx.commit_epoch) is epoch
     with pytest.raises(KeyError):
         store.write(fails)
 
     assert store.read(value) == 0
-    assert store.write(lambda tx: tx.streak) is not streak
+    assert store.write(lambda tx: tx.commit_epoch) is not epoch
 
 
 def test_an_error_of_the_engine_is_a_store_error_and_the_store_goes_on(store):
@@ -172,29 +173,29 @@ def test_no_error_repeats_a_password(postgres, url):
     assert "hunter2" not in str(caught.value)
 
 
-async def test_a_write_submitted_soon_happens_once_whatever_comes_next(store):
+async def test_a_deferred_write_happens_once_whatever_comes_next(store):
     def fails(tx):
         raise KeyError
 
-    await store.submit_soon(increment)
+    store.deferred.add(increment)
     assert await store.submit(value) == 1
-    await store.submit_soon(increment)
+    store.deferred.add(increment)
     with pytest.raises(KeyError):
         await store.submit(fails)
     await asyncio.sleep(2 * SOON_SECONDS)
     assert store.read(value) == 2
-    await store.submit_soon(increment)
+    store.deferred.add(increment)
     store.close()
     assert store.read(value) == 3
 
 
-async def test_a_write_submitted_soon_waits_out_a_lock_off_the_loop():
+async def test_a_deferred_write_waits_out_a_lock_off_the_loop():
     store, done = open_store("own.db"), threading.Event()
     store.read(lambda tx: None)
     other = sqlite3.connect("own.db", isolation_level=None)
     other.execute("BEGIN IMMEDIATE")
 
-    await store.submit_soon(lambda tx: done.set())
+    store.deferred.add(lambda tx: done.set())
     await asyncio.sleep(0.05)
     assert not done.is_set()
     other.close()
@@ -207,6 +208,8 @@ async def test_a_queue_that_keeps_moving_is_not_given_up_on(each_store, monkeypa
     store.read(lambda tx: None)
     monkeypatch.setattr("hexgate.store.contract.WAIT_SECONDS", 0.3)
 
-    done = await asyncio.gather(*(Store.submit(store, lambda tx: time.sleep(0.02)) for _ in range(100)))
+    done = await asyncio.gather(
+        *(result_of(Store.start(store, lambda tx: time.sleep(0.02))) for _ in range(100))
+    )
 
     assert done == [None] * 100

@@ -4,7 +4,8 @@ import subprocess
 import sys
 import threading
 
-from hexgate.store import bans, open_store
+from hexgate.limits import ban_sql
+from hexgate.store import open_store
 from hexgate.store.sqlite import CHECKPOINT_EVERY
 
 
@@ -13,7 +14,7 @@ async def test_the_event_loop_never_waits_for_a_checkpoint(tmp_path):
     store, flushed_by = open_store(path), []
 
     def write(tx):
-        bans.put(tx, f"user {number}", None, "x" * 4000)
+        ban_sql.put(tx, f"user {number}", None, "x" * 4000)
         return threading.current_thread()
 
     for number in range(3 * CHECKPOINT_EVERY + 1):
@@ -24,7 +25,7 @@ async def test_the_event_loop_never_waits_for_a_checkpoint(tmp_path):
 
     assert len(flushed_by) == 3
     assert threading.current_thread() not in flushed_by
-    assert len(store.read(lambda tx: bans.in_force(tx, 0))) == number + 1
+    assert len(store.read(lambda tx: ban_sql.in_force(tx, 0))) == number + 1
 
 
 LATE_THREAD = """

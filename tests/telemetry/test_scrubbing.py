@@ -10,7 +10,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from hexgate.adapters.google.tracing import _mask
+from hexgate.adapters.google.observe.tracing import _mask
 from hexgate.telemetry import decisions
 from hexgate.telemetry.content import MAX_SECRETS, Content
 from hexgate.telemetry.scrubbing import LogScrubber, RunLabels, SpanScrubber

@@ -4,8 +4,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from hexgate.adapters.google.checkpoints import checkpoint, restore
-from hexgate.adapters.google.coverage import Coverage
-from hexgate.adapters.google.resuming import resume_message
+from hexgate.adapters.google.describe.coverage import Coverage
+from hexgate.adapters.google.resume.replay import resume_message
 from hexgate.adapters.google.runner import HexgateRunner
 from hexgate.adapters.google.wrapping import protect, wrap_google_agent
 

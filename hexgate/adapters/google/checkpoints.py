@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import asyncio
-
 from google.adk.events import Event
 from google.adk.runners import Runner
 
-from hexgate.adapters.google.entry import Entry, caller_for
+from hexgate.adapters.google.enforce.callers import caller_for
+from hexgate.adapters.google.enforce.plugin import HexgatePlugin
 from hexgate.enforcer import recovery
 from hexgate.enforcer.control import Control
 from hexgate.integrity.sessions import SessionId
 from hexgate.runtime import HexgateContext, UsageError, get_current_context
+from hexgate.runtime.threads import in_thread
 
 
 async def checkpoint(
@@ -21,9 +21,7 @@ async def checkpoint(
     control, id = _control(runner), session_of(runner, context)
     # Events come first, so the saved state has seen at least all that the saved conversation holds.
     events = await _events(runner, id)
-    return await asyncio.to_thread(
-        recovery.save_checkpoint, control, id, events[-1].id if events else None, by
-    )
+    return await in_thread(recovery.save_checkpoint, control, id, events[-1].id if events else None, by)
 
 
 async def restore(
@@ -31,7 +29,7 @@ async def restore(
 ) -> None:
     """Rewind a session and its integrity state to a checkpoint. What tools have done is not undone."""
     control, id = _control(runner), session_of(runner, context)
-    saved = await asyncio.to_thread(recovery.find_checkpoint, control, id, checkpoint_id)
+    saved = await in_thread(recovery.find_checkpoint, control, id, checkpoint_id)
     events = await _events(runner, id)
     marks = [None, *(event.id for event in events)]
     if saved.last_event not in marks:
@@ -44,7 +42,7 @@ async def restore(
         await Runner.rewind_async(
             runner, user_id=id.user, session_id=id.session, rewind_before_invocation_id=later[0].invocation_id
         )
-    await asyncio.to_thread(recovery.restore_checkpoint, control, saved, by)
+    await in_thread(recovery.restore_checkpoint, control, saved, by)
 
 
 def session_of(runner: Runner, context: HexgateContext | None) -> SessionId:
@@ -57,8 +55,8 @@ def session_of(runner: Runner, context: HexgateContext | None) -> SessionId:
 
 def _control(runner: Runner) -> Control:
     for plugin in runner.plugin_manager.plugins:
-        if isinstance(plugin, Entry):
-            return plugin.gate.control
+        if isinstance(plugin, HexgatePlugin):
+            return plugin.enforcer.parts.control
     raise UsageError("checkpoints need a HexgateRunner, or a Runner whose app came from protect()")
 
 

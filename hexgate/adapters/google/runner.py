@@ -7,30 +7,31 @@ import contextvars
 from collections.abc import AsyncGenerator, Callable, Collection, Generator
 from contextlib import aclosing
 from functools import partial
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack, cast
 
 from google.adk.agents import BaseAgent, LiveRequestQueue, RunConfig
+from google.adk.agents.invocation_context import InvocationContext
 from google.adk.apps import App
 from google.adk.events import Event
 from google.adk.plugins import BasePlugin
-from google.adk.runners import Runner
 from google.adk.sessions import BaseSessionService, Session
 from google.genai import types
 
-from hexgate.adapters.google import checkpoints, private
-from hexgate.adapters.google.coverage import Coverage, coverage
-from hexgate.adapters.google.entry import Launch, caller_for, launch
-from hexgate.adapters.google.resuming import Retrace, resume_message
-from hexgate.adapters.google.stepping import in_context, in_thread
-from hexgate.adapters.google.tracing import trace_run
-from hexgate.adapters.google.wrapping import governed
+from hexgate.adapters.google import checkpoints
+from hexgate.adapters.google.describe.coverage import Coverage, coverage
+from hexgate.adapters.google.enforce import adk_internals
+from hexgate.adapters.google.enforce.callers import caller_for
+from hexgate.adapters.google.enforce.plugin import OwnedRun, owned_run
+from hexgate.adapters.google.enforce.sync import in_context, iterate_in_thread
+from hexgate.adapters.google.observe.tracing import trace_run
+from hexgate.adapters.google.resume.replay import resume_message
+from hexgate.adapters.google.wrapping import with_root, wrap_google_agent
 from hexgate.approvals import ApprovalError
 from hexgate.enforcer.control import Control
 from hexgate.enforcer.options import GateOptions
 from hexgate.enforcer.recovery import reset_baselines
-from hexgate.enforcer.resumption import held_call
 from hexgate.policy import PolicySet
-from hexgate.runtime import HexgateContext, get_current_context
+from hexgate.runtime import HexgateContext, UsageError, get_current_context
 from hexgate.runtime.context import enter
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ if TYPE_CHECKING:
 Events = AsyncGenerator[Event, None]
 
 
-class HexgateRunner(Runner):
+class HexgateRunner(adk_internals.AdmitsFirst):
     """Takes all that ADK's `Runner` takes, and runs nothing that the caller's roles do not allow.
 
     Each way to run takes `hexgate_context`. Without it the caller is the active scope's, or else has no roles.
@@ -61,7 +62,8 @@ class HexgateRunner(Runner):
         auto_create_session: bool = False,
         **options: Unpack[GateOptions],
     ) -> None:
-        app, self._entry = governed(private.resolve_app(app, app_name, agent, node, plugins), None, options)
+        app = adk_internals.resolve_app(app, app_name, agent, node, plugins)
+        app, self._plugin = with_root(app, wrap_google_agent(cast(Any, app.root_agent), **options))
         super().__init__(
             app=app,
             app_name=app_name,
@@ -76,16 +78,16 @@ class HexgateRunner(Runner):
     @property
     def policy(self) -> PolicySet:
         """The policy that the latest run started under."""
-        return self._entry.gate.source.policy
+        return self._plugin.enforcer.policy
 
     @property
     def control(self) -> Control:
         """Approvals, bans, budgets and the audit log, on this runner's store."""
-        return self._entry.gate.control
+        return self._plugin.enforcer.parts.control
 
     def coverage(self) -> list[Coverage]:
         """Each known tool, agent and built-in, and how it is governed. A toolset's tools appear once it has run."""
-        return coverage(self.agent, self.policy, self._entry.seen, self._entry.ambiguous)
+        return coverage(self.agent, self.policy, self._plugin.seen, self._plugin.ambiguous)
 
     def report(
         self, context: HexgateContext | None = None, *, verify: bool = True, public_keys: Collection[str] = ()
@@ -113,9 +115,8 @@ class HexgateRunner(Runner):
 
     def reset_baselines(self, *, by: str = "application") -> int:
         """Forget which tools this agent usually calls, as after a change to its job. Gives how many there were."""
-        gate = self._entry.gate
-        count = reset_baselines(self.control, app=self.app_name, agent=gate.agent, by=by)
-        gate.monitor.baselines.forget()
+        count = reset_baselines(self.control, app=self.app_name, agent=self.agent.name, by=by)
+        self._plugin.enforcer.parts.monitor.baselines.forget()
         return count
 
     def run_async(
@@ -160,7 +161,7 @@ class HexgateRunner(Runner):
             run_config=run_config,
             hexgate_context=hexgate_context,
         )
-        return in_thread(events)
+        return iterate_in_thread(events)
 
     def run_live(
         self,
@@ -236,9 +237,12 @@ class HexgateRunner(Runner):
         hexgate_context: HexgateContext | None = None,
         run_config: RunConfig | None = None,
     ) -> Generator[Event, None, None]:
-        return in_thread(
+        return iterate_in_thread(
             self.resume_async(request_id, hexgate_context=hexgate_context, run_config=run_config)
         )
+
+    async def admit(self, invocation: InvocationContext) -> None:
+        await self._plugin.admit(invocation, None)
 
     def _adk_run_async(self, **arguments: Any) -> Events:
         # Looked up as the run starts, as tracing may have just wrapped it.
@@ -247,15 +251,18 @@ class HexgateRunner(Runner):
     async def _resume(
         self, request_id: str, context: HexgateContext | None, run_config: RunConfig | None
     ) -> Events:
-        request, steps, snapshot = await held_call(self.control, request_id, context, self.app_name)
-        retrace = Retrace(request.id, steps, snapshot)
+        if not isinstance(context, HexgateContext):
+            raise UsageError("resuming needs hexgate_context=, with the roles that the requester has now")
+        resume = await self._plugin.enforcer.parts.gate.find_resume(request_id, context, self.app_name)
+        request, owned = resume.request, OwnedRun(self._plugin, resume)
         start = partial(self._adk_run_async, new_message=resume_message(request.id), run_config=run_config)
         async with aclosing(
-            self._as_caller(context, request.user_id, request.session_id, start, retrace)
+            self._as_caller(context, request.user_id, request.session_id, start, owned)
         ) as events:
             async for event in events:
                 yield event
-        if not retrace.reached:
+        replay = owned.adk_run.replay if owned.adk_run else None
+        if not (resume.reached or (replay and replay.spoke)):
             raise ApprovalError(
                 f"the run did not reach the call that request {request.id} holds; its grant is unspent"
             )
@@ -266,13 +273,13 @@ class HexgateRunner(Runner):
         user_id: str | None,
         session_id: str | None,
         start: Callable[..., Events],
-        retrace: Retrace | None = None,
+        owned: OwnedRun | None = None,
     ) -> Events:
         caller = caller_for(context if context is not None else get_current_context(), user_id, session_id)
-        variables, started = contextvars.copy_context(), Launch(self._entry, retrace)
+        variables, owned = contextvars.copy_context(), owned or OwnedRun(self._plugin, None)
         scope = variables.run(enter, caller)
-        variables.run(launch.set, started)
-        variables.run(trace_run, caller, self._entry.gate.agent)
+        variables.run(owned_run.set, owned)
+        variables.run(trace_run, caller, self.agent.name)
         events = variables.run(start, user_id=caller.user_id, session_id=caller.session_id)
         # Tracing wraps the events in a proxy, which opens its span when it is asked for an iterator.
         stream = variables.run(aiter, events)
@@ -280,14 +287,14 @@ class HexgateRunner(Runner):
             while (event := await in_context(variables, anext(stream, None))) is not None:
                 yield event
         finally:
-            if started.supervisor:
-                started.supervisor.run.ended = True
+            if owned.adk_run:
+                owned.adk_run.run.refuse_more()
             try:
                 await in_context(variables, events.aclose())
             finally:
                 scope.caller = None
-                if started.supervisor:
-                    await started.supervisor.end()
+                if owned.adk_run:
+                    await owned.adk_run.run.end()
 
 
 def _given_or_active(context: HexgateContext | None) -> HexgateContext | None:

@@ -14,8 +14,8 @@ from google.adk.tools import AgentTool, BaseTool, FunctionTool
 from google.adk.workflow import BaseNode
 from pydantic import TypeAdapter
 
-from hexgate.adapters.google import arguments, private
-from hexgate.adapters.google.inventory import Part, inventory, parts_of_tools
+from hexgate.adapters.google.describe.inventory import Part, inventory, parts_of_tools
+from hexgate.adapters.google.enforce import adk_internals, arguments
 from hexgate.analysis.surface import Ability, Schema, Surface
 
 logger = logging.getLogger("hexgate")
@@ -69,7 +69,7 @@ def _schema(part: Part) -> Schema | None:
         if part.kind == "node":
             return (
                 _of_function(source)
-                if isinstance(source, private.FunctionNode)
+                if isinstance(source, adk_internals.FunctionNode)
                 else _closed({"node_input": {}})
             )
     except Exception as error:
@@ -80,7 +80,7 @@ def _schema(part: Part) -> Schema | None:
 def _of_tool(tool: BaseTool) -> Schema | None:
     schema = arguments.parameters_schema(tool)
     if isinstance(tool, FunctionTool):
-        parameters = private.parameters(tool)
+        parameters = adk_internals.parameters(tool)
         subclassed = type(tool).run_async is not FunctionTool.run_async
         if parameters is None or (subclassed and any(each.kind is each.VAR_KEYWORD for each in parameters)):
             return None
@@ -92,9 +92,9 @@ def _of_tool(tool: BaseTool) -> Schema | None:
     return None
 
 
-def _of_function(node: private.FunctionNode) -> Schema:
+def _of_function(node: adk_internals.FunctionNode) -> Schema:
     properties: dict[str, Any] = {}
-    for each in _named(private.node_parameters(node)):
+    for each in _named(adk_internals.node_parameters(node)):
         properties[each.name] = {}
         with suppress(Exception):
             holder = type("Holder", (), {"__annotations__": {"value": each.annotation}})

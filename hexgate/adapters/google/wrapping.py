@@ -1,4 +1,4 @@
-"""Governed copies of an agent and of an application."""
+"""Gated copies of an agent and of an application."""
 
 from __future__ import annotations
 
@@ -6,19 +6,24 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar, Unpack
+from typing import TypeVar, Unpack, cast
+from weakref import WeakKeyDictionary
 
 from google.adk.apps import App
 from google.adk.workflow import BaseNode
 
-from hexgate.adapters.google.entry import Entry, Roles
-from hexgate.adapters.google.exports import refuse_original
+from hexgate.adapters.google.describe.topology import topology_of
+from hexgate.adapters.google.enforce import adk_internals
+from hexgate.adapters.google.enforce.adk_check import check_names
+from hexgate.adapters.google.enforce.callers import Roles
+from hexgate.adapters.google.enforce.export_check import refuse_original
+from hexgate.adapters.google.enforce.nodes import gates_of
+from hexgate.adapters.google.enforce.plugin import HexgatePlugin
 from hexgate.adapters.google.surveying import survey
-from hexgate.adapters.google.topology import topology_of
 from hexgate.analysis.calls import NO_POLICY
 from hexgate.analysis.fit import misfits
-from hexgate.enforcer.gate import Gate
 from hexgate.enforcer.options import GateOptions
+from hexgate.enforcer.policy_enforcer import PolicyEnforcer
 from hexgate.policy import PolicySet, parse_policy_set
 from hexgate.runtime import UsageError
 
@@ -27,6 +32,7 @@ logger = logging.getLogger("hexgate")
 MAX_LOGGED_FINDINGS = 10
 N = TypeVar("N", bound=BaseNode)
 _inspecting = ContextVar("hexgate_inspecting", default=False)
+_checked: WeakKeyDictionary[PolicySet, set[str]] = WeakKeyDictionary()
 
 
 @contextmanager
@@ -44,11 +50,18 @@ def wrap_google_agent(agent: N, **options: Unpack[GateOptions]) -> N:
 
     The caller is the active `HexgateContext`. The options are those of `HexgateRunner`.
     """
-    return _entry(agent, None, options).guard(agent)
+    if not isinstance(agent, BaseNode):
+        raise UsageError(f"expected an ADK agent or workflow, not {type(agent).__name__}")
+    check_names(adk_internals.NEEDED)
+    if _inspecting.get():
+        options = {**options, "policy": parse_policy_set("", NO_POLICY), "shadow": False}
+    enforcer = PolicyEnforcer.for_agent(agent.name, topology_of(agent), **options)
+    _log_misfits(enforcer, agent)
+    return HexgatePlugin(enforcer).gated_agent(agent)
 
 
 def protect(app: App, *, roles: Roles | None = None, **options: Unpack[GateOptions]) -> App:
-    """A governed copy of `app`, for hosts that build their own runner, such as `adk web`.
+    """A gated copy of `app`, for hosts that build their own runner, such as `adk web`.
 
     `roles` gets ADK's `ReadonlyContext` as each run starts, and gives the caller's roles or a whole
     `HexgateContext`. It may be async. If it raises, the run is refused. With no `roles`, the caller is
@@ -59,29 +72,26 @@ def protect(app: App, *, roles: Roles | None = None, **options: Unpack[GateOptio
     if roles is not None and not callable(roles):
         raise UsageError("roles must be a function that takes ADK's ReadonlyContext")
     refuse_original(app.root_agent)
-    return governed(app, roles, options)[0]
+    gated, plugin = with_root(app, wrap_google_agent(cast(BaseNode, app.root_agent), **options))
+    plugin.roles = roles
+    return gated
 
 
-def governed(app: App, roles: Roles | None, options: GateOptions) -> tuple[App, Entry]:
-    root: Any = app.root_agent
-    entry = _entry(root, roles, options)
-    return app.model_copy(update={"root_agent": entry.guard(root), "plugins": [entry, *app.plugins]}), entry
+def with_root(app: App, wrapped: BaseNode) -> tuple[App, HexgatePlugin]:
+    """`app` with a wrapped agent for its root, and that agent's plugin first, so that it sees each run begin."""
+    plugin = cast(HexgatePlugin, gates_of(wrapped)[-1])
+    return app.model_copy(update={"root_agent": wrapped, "plugins": [plugin, *app.plugins]}), plugin
 
 
-def _entry(root: object, roles: Roles | None, options: GateOptions) -> Entry:
-    if not isinstance(root, BaseNode):
-        raise UsageError(f"expected an ADK agent or workflow, not {type(root).__name__}")
-    if _inspecting.get():
-        options = {**options, "policy": parse_policy_set("", NO_POLICY), "shadow": False}
-    gate = Gate(root.name, topology_of(root), **options)
-    _log_misfits(gate.source.policy, root)
-    return Entry(gate, roles)
-
-
-def _log_misfits(policy: PolicySet, root: BaseNode) -> None:
+def _log_misfits(enforcer: PolicyEnforcer, root: BaseNode) -> None:
     """Advice only, so whatever goes wrong here must not stop a runner from being built."""
+    policy, shape = enforcer.policy, enforcer.parts.monitor.topology
     if policy.sources[0].name == NO_POLICY or not logger.isEnabledFor(logging.WARNING):
         return
+    # A runner that is built for each request would otherwise say the same each time.
+    if shape in (checked := _checked.setdefault(policy, set())):
+        return
+    checked.add(shape)
     try:
         findings = misfits(policy, survey(root))
     except Exception as error:

@@ -6,11 +6,12 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from hexgate.analysis.diff.names import Group, Unlisted
-from hexgate.analysis.routing import AGENT_TOOL, CARRIERS, CONTROL_TOOLS, gate_of
 from hexgate.policy import PolicySet
-from hexgate.policy.patterns import is_glob
-from hexgate.policy.tree import ADMISSION, AGENT_KEYS, Policy, is_reserved
-from hexgate.runtime import FREE
+from hexgate.policy.engine.patterns import is_glob
+from hexgate.policy.engine.routing import route
+from hexgate.policy.engine.tree import ADMISSION, AGENT_KEYS, Policy, is_reserved
+from hexgate.policy.names import AGENT_TOOL, CARRIERS, CONTROL_TOOLS, keyed_subject, prefix_of
+from hexgate.runtime.call import Kind, Subject
 
 
 class Action(NamedTuple):
@@ -38,16 +39,9 @@ class Action(NamedTuple):
     def asked(self, policy: PolicySet, name: str) -> tuple[str, str | None]:
         """`Call.tool` and `Call.route` under `policy`, when the subject is called `name`."""
         if not is_reserved(name):
-            return name, FREE if self.control else None
-        gate = gate_of(name)
-        if self.started:
-            return name, None if policy.names(name) else FREE
-        if not self.carried:
-            return name, None if gate in policy.tree.gates else FREE
-        tool = name.removeprefix(gate) if gate == AGENT_TOOL else CARRIERS[gate]
-        if gate in policy.tree.gates or (gate != AGENT_KEYS["handoff"] and _asks(policy, name)):
-            return tool, name
-        return tool, FREE if gate == AGENT_KEYS["handoff"] else None
+            return route(policy, Subject(Kind.CONTROL if self.control else Kind.TOOL, name))
+        subject = keyed_subject(name, _carrier(name) if self.carried else "")
+        return route(policy, subject._replace(kind=Kind.STEP) if self.started else subject)
 
 
 def patterns_in(old: Policy, new: Policy) -> tuple[list[Group], frozenset[str]]:
@@ -75,7 +69,7 @@ def actions_on(subjects: Iterable[str | Unlisted], old: PolicySet, new: PolicySe
         if not is_reserved(action.name) or action.name == ADMISSION:
             actions.append(action)
             continue
-        gate = gate_of(action.name)
+        gate = prefix_of(action.name)
         # An agent's key is asked even with its gate off, so that `forbid` can name it.
         if gate in AGENT_KEYS.values() or gate in old.tree.gates & new.tree.gates:
             actions.append(action)
@@ -88,5 +82,10 @@ def actions_on(subjects: Iterable[str | Unlisted], old: PolicySet, new: PolicySe
     return actions
 
 
+def _carrier(key: str) -> str:
+    prefix = prefix_of(key)
+    return key.removeprefix(prefix) if prefix == AGENT_TOOL else CARRIERS[prefix]
+
+
 def _asks(policy: PolicySet, key: str) -> bool:
-    return policy.asks(gate_of(key), key.partition(":")[2])
+    return route(policy, keyed_subject(key, _carrier(key))).route == key

@@ -31,9 +31,9 @@ from hexgate.analysis.diff.logic import (
 from hexgate.analysis.diff.regex import occurring
 from hexgate.analysis.diff.sides import Test, fingerprint
 from hexgate.analysis.diff.unknowns import STAND_IN, Known, Unknown, Value, Wish, World
-from hexgate.policy import expressions as x
-from hexgate.policy import locations, values
-from hexgate.policy.patterns import compile_pattern
+from hexgate.policy.engine import expressions as x
+from hexgate.policy.engine import locations, values
+from hexgate.policy.engine.patterns import compile_pattern
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _AFFIXES = {"startswith": "{}*", "endswith": "*{}", "contains": "*{}*"}

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from hexgate.analysis.diff.report import Undecided
-from hexgate.policy.tree import Flow, Forbid, Policy, Role, Rule, Sink, Tier, TrustBar
+from hexgate.policy.engine.tree import Flow, Forbid, Policy, Role, Rule, Sink, Tier, TrustBar
 from hexgate.runtime.decision import Limit
 
 # List a field here only with the code that compares it. `span` and `reason` decide nothing.

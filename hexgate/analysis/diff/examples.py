@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from hexgate.analysis.diff.actions import Action
 from hexgate.analysis.diff.terms import Terms
 from hexgate.policy import PolicySet
-from hexgate.policy.facts import FACTS, TRUST
-from hexgate.policy.tree import TrustBar
+from hexgate.policy.engine.facts import FACTS, TRUST
+from hexgate.policy.engine.tree import TrustBar
 from hexgate.runtime import Call, Decision, HexgateContext
 
 _ANYONE = "user"

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from hexgate.analysis.diff.names import unlisted_names
 from hexgate.analysis.diff.report import Change, Diff, Undecided
+from hexgate.policy.engine.flow_rules import UNTRUSTED_UNLESS_NAMED, fits, label_of, sinks_for
+from hexgate.policy.engine.patterns import is_glob
+from hexgate.policy.engine.tree import ADMISSION, AGENT_KEYS, SKILL_KEYS, STRICTNESS, Flow, Sink
 from hexgate.policy.faults import Span
-from hexgate.policy.flow_rules import UNTRUSTED_UNLESS_NAMED, fits, label_of, sinks_for
-from hexgate.policy.patterns import is_glob
-from hexgate.policy.tree import ADMISSION, AGENT_KEYS, SKILL_KEYS, STRICTNESS, Flow, Sink
 from hexgate.runtime import Outcome
 from hexgate.runtime.decision import duration
 

@@ -23,10 +23,10 @@ from hexgate.analysis.diff.logic import (
 from hexgate.analysis.diff.names import Unlisted
 from hexgate.analysis.diff.sides import Caller, RoleName, Stranger, Tail, Test
 from hexgate.analysis.diff.unknowns import KINDS, STAND_IN, Known, Unknown, Value, Wish, World
-from hexgate.policy import expressions as x
-from hexgate.policy.facts import FACTS, USAGE_ROOTS
-from hexgate.policy.tree import is_reserved
-from hexgate.policy.values import MISSING, kind
+from hexgate.policy.engine import expressions as x
+from hexgate.policy.engine.facts import FACTS, USAGE_ROOTS
+from hexgate.policy.engine.tree import is_reserved
+from hexgate.policy.engine.values import MISSING, kind
 
 MAX_EXAMPLE_CHARACTERS = 2_000_000
 MAX_EXAMPLE_ITEMS = 20_000

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, count, islice
 from typing import NamedTuple
 
-from hexgate.policy.patterns import glob_matches
+from hexgate.policy.engine.patterns import glob_matches
 
 MAX_STATES = 30_000
 _STAND_IN = "example"

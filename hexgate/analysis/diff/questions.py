@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from hexgate.analysis.diff.sides import Caller, Side
 from hexgate.analysis.diff.terms import Counter, Terms, joined, relaxed, terms_of
-from hexgate.policy.tree import STRICTNESS
+from hexgate.policy.engine.tree import STRICTNESS
 from hexgate.runtime import Outcome
 
 OLD, NEW = 0, 1

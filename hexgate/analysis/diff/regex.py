@@ -22,7 +22,7 @@ from hexgate.analysis.diff.logic import (
     sequence,
     union,
 )
-from hexgate.policy.patterns import compile_pattern
+from hexgate.policy.engine.patterns import compile_pattern
 
 MAX_LENGTH = 20_000
 MAX_BRANCHES = 256

@@ -9,7 +9,7 @@ from hexgate.analysis.diff.examples import Example, tried
 from hexgate.analysis.diff.questions import NEW, OLD
 from hexgate.analysis.diff.report import Change
 from hexgate.policy import PolicySet
-from hexgate.policy.tree import Policy
+from hexgate.policy.engine.tree import Policy
 
 _STATES = {True: "enabled", False: "disabled"}
 

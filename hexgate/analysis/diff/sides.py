@@ -14,11 +14,10 @@ from hexgate.analysis.diff.actions import Action
 from hexgate.analysis.diff.names import Unlisted
 from hexgate.analysis.diff.terms import Terms, terms_of
 from hexgate.policy import PolicySet
-from hexgate.policy import expressions as x
-from hexgate.policy.facts import USAGE_ROOTS
-from hexgate.policy.policy_set import can_grant
-from hexgate.policy.tree import Constraint, Role, Rule, Tier
-from hexgate.runtime import FREE
+from hexgate.policy.engine import expressions as x
+from hexgate.policy.engine.facts import USAGE_ROOTS
+from hexgate.policy.engine.policy_set import can_grant
+from hexgate.policy.engine.tree import Constraint, Role, Rule, Tier
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,7 +143,7 @@ class Reader:
         operand: str | Tail = route or tool
         if isinstance(action.subject, Unlisted) and (route or not action.carried or action.by_own_name):
             operand = Tail(action.subject, len(action.name) - len(operand))
-        forbids = policy.forbids_for(tool) + (policy.forbids_for(route) if route else [])
+        forbids = policy.forbids_over(tool, route)
         checks = tuple([self.test(policy, each.when, None, None, operand) for each in forbids if each.when])
         if len(checks) < len(forbids):
             return _NEVER
@@ -153,7 +152,7 @@ class Reader:
             (None if name is None else names[name], role, policy.governing(role, tool, route))
             for name, role in policy.judged_roles(list(names))
         ]
-        if route == FREE and not (found and all(rules for _, _, rules in found)):
+        if policy.needs_no_rule(route) and not (found and all(rules for _, _, rules in found)):
             return Side(checks, ((),))
         roles = [
             tuple([self.answer(policy, name, role, rule, operand) for rule in rules])

@@ -18,8 +18,8 @@ from hexgate.analysis.diff.questions import Goal, Question
 from hexgate.analysis.diff.sides import Answer, Caller, Check, Side
 from hexgate.analysis.diff.terms import Counter, Terms, joined, terms_of
 from hexgate.analysis.diff.unknowns import Known, Unknown
-from hexgate.policy.policy_set import MAX_JUDGED_ROLES
-from hexgate.policy.tree import STRICTNESS
+from hexgate.policy.engine.policy_set import MAX_JUDGED_ROLES
+from hexgate.policy.engine.tree import STRICTNESS
 from hexgate.runtime import Outcome
 from hexgate.runtime.decision import Limit
 

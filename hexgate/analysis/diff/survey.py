@@ -20,12 +20,12 @@ from hexgate.analysis.diff.search import Searcher, Shown
 from hexgate.analysis.diff.settings import masking_changes
 from hexgate.analysis.diff.sides import Caller, Reader, Side, Stranger, Test, outline, role_name, tests_in
 from hexgate.analysis.diff.terms import Terms, described, relaxed
-from hexgate.analysis.routing import AGENT_TOOL, CONTROL_TOOLS, gate_of
 from hexgate.policy import PolicySet
-from hexgate.policy import expressions as x
-from hexgate.policy.patterns import is_glob
-from hexgate.policy.tree import is_reserved
-from hexgate.runtime import FREE, Outcome
+from hexgate.policy.engine import expressions as x
+from hexgate.policy.engine.patterns import is_glob
+from hexgate.policy.engine.tree import is_reserved
+from hexgate.policy.names import AGENT_TOOL, CONTROL_TOOLS, prefix_of
+from hexgate.runtime import Outcome
 
 _Sides = tuple[Side, Side]
 _Asker = tuple[Caller, list[list[Terms]]]
@@ -80,7 +80,7 @@ class Survey:
         return name.startswith(AGENT_TOOL) and self._switched(name) and not named
 
     def _switched(self, key: str) -> bool:
-        return len({gate_of(key) in each.tree.gates for each in self._policies}) == 2
+        return len({prefix_of(key) in each.tree.gates for each in self._policies}) == 2
 
     def _unlisted(self) -> list[Unlisted]:
         old, new = self._policies
@@ -188,7 +188,7 @@ class Survey:
         yield from self._singles
         for policy in self._policies if self._one_sided else ():
             tool, route = action.asked(policy, action.name)
-            for other in filter(None, self._singles) if route == FREE else ():
+            for other in filter(None, self._singles) if policy.needs_no_rule(route) else ():
                 if any(tool in role.rules for _, role in policy.judged_roles([role_name(other[0])])):
                     yield from (caller + other for caller in self._one_sided if caller != other)
 
@@ -200,7 +200,7 @@ class Survey:
         tests = _reading_roles(sides)
         if not tests:
             return Question(sides)
-        plain = all(action.asked(each, action.name)[1] != FREE for each in self._policies)
+        plain = not any(each.needs_no_rule(action.asked(each, action.name)[1]) for each in self._policies)
         named = sorted({text for test in tests for text in _texts(test)}) if plain and caller else []
         return Question(sides, caller, tuple((name, self._sides((name,), action)) for name in named))
 
@@ -228,8 +228,8 @@ class Survey:
         elif action.started:
             reason += ", if it is the root agent or a step of a workflow"
         elif is_reserved(name) and self._switched(name):
-            state = "on" if gate_of(name) in self._policies[NEW].tree.gates else "off"
-            reason = f"the gate on `{gate_of(name).removesuffix(':')}` is now {state}, and {reason}"
+            state = "on" if prefix_of(name) in self._policies[NEW].tree.gates else "off"
+            reason = f"the gate on `{prefix_of(name).removesuffix(':')}` is now {state}, and {reason}"
         elif name in CONTROL_TOOLS and not action.control:
             reason += ", if it is a tool of your own with this name"
         change = Change(

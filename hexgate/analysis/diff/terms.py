@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Container, Iterator
 from typing import NamedTuple
 
-from hexgate.policy.patterns import is_glob
-from hexgate.policy.tree import STRICTNESS, Tier, TrustBar
+from hexgate.policy.engine.patterns import is_glob
+from hexgate.policy.engine.tree import STRICTNESS, Tier, TrustBar
 from hexgate.runtime import Outcome
 from hexgate.runtime.decision import DEFAULT_APPROVAL_SECONDS, Limit, duration
 

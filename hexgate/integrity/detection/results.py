@@ -11,6 +11,7 @@ from hexgate.integrity.detection.finding import UNSCANNED, Finding, Severity
 from hexgate.integrity.detection.payloads import is_text, readable_bytes
 from hexgate.integrity.detection.scanner import MAX_CHARACTERS, SEPARATOR, scan
 from hexgate.runtime import UsageError
+from hexgate.runtime.plain import set_fields
 
 MAX_VALUES = 1_000_000
 SMALL_CHARACTERS = 8192
@@ -96,7 +97,7 @@ def _contents(item: object) -> Collection[object]:
     if isinstance(item, type | ModuleType) or callable(item):
         return []
     if dataclasses.is_dataclass(item):
-        return {field.name: getattr(item, field.name) for field in dataclasses.fields(item)}
+        return set_fields(item)
     if hasattr(item, "model_dump"):
         return [item.model_dump()]
     if isinstance(item, Collection):

@@ -5,11 +5,11 @@ from starlette.responses import RedirectResponse
 
 from hexgate.approvals import ApprovalError
 from hexgate.server import commands
-from hexgate.server.door import Caller, Form
+from hexgate.server.filters import link
+from hexgate.server.middleware import Caller, Form
 from hexgate.server.query import paged
 from hexgate.server.rendering import page
 from hexgate.server.services import Served
-from hexgate.server.showing import link
 
 router = APIRouter()
 _PAGE = 20

@@ -6,12 +6,12 @@ from starlette.responses import RedirectResponse
 from hexgate.limits import Ban
 from hexgate.server import commands
 from hexgate.server.budgets import MAX_BUDGETS
-from hexgate.server.door import Admin, Form
+from hexgate.server.filters import link
 from hexgate.server.history import Filter
+from hexgate.server.middleware import Admin, Form
 from hexgate.server.query import paged
 from hexgate.server.rendering import page
 from hexgate.server.services import Served, Services
-from hexgate.server.showing import link
 
 router = APIRouter()
 _PAGE = 25

@@ -6,11 +6,11 @@ from fastapi import APIRouter, Request, Response
 
 from hexgate.audit.reading import Record
 from hexgate.server.chart import chart
+from hexgate.server.filters import place
 from hexgate.server.history import MAX_COUNTED, Filter
 from hexgate.server.policies import SHARED, Policies
 from hexgate.server.rendering import page
 from hexgate.server.services import Served
-from hexgate.server.showing import place
 
 router = APIRouter()
 _PAGE = 50

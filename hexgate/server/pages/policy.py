@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request, Response
 
 from hexgate.runtime import UsageError
 from hexgate.server import commands
-from hexgate.server.door import Form
+from hexgate.server.middleware import Form
 from hexgate.server.policies import matrix_of
 from hexgate.server.query import paged
 from hexgate.server.rendering import page

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request, Response
 from starlette.responses import RedirectResponse
 
 from hexgate.server.access import SESSION_SECONDS
-from hexgate.server.door import Form
+from hexgate.server.middleware import Form
 from hexgate.server.rendering import page
 from hexgate.server.services import Served, Services
 

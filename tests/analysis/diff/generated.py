@@ -4,8 +4,9 @@ import copy
 import json
 
 from hexgate import HexgateContext, PolicyError, parse_policy_set
-from hexgate.policy.facts import FACTS
-from hexgate.runtime import FREE, Call
+from hexgate.policy.engine.facts import FACTS
+from hexgate.policy.engine.routing import route
+from hexgate.runtime.call import Call, Kind, Subject
 
 ROLES = ["default", "dev", "ops"]
 RULE_NAMES = ["get_a", "get_b", "put_a", "get_*", "*_a", "?et_b", "*", "transfer_to_agent", "billing"]
@@ -153,12 +154,9 @@ def attempt(rng):
     way = rng.choice(["plain"] * 3 + ["handoff", "tool"])
 
     def under(policy):
-        gate = f"agent.{way}:"
         if way == "plain":
             return call
-        on = gate in policy.tree.gates
-        if way == "tool":
-            return call._replace(route=gate + call.tool if on else None)
-        return call._replace(tool="transfer_to_agent", route=gate + call.tool if on else FREE)
+        tool = call.tool if way == "tool" else "transfer_to_agent"
+        return call._replace(**route(policy, Subject(Kind.AGENT, tool, call.tool, way))._asdict())
 
     return under

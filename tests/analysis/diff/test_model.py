@@ -11,7 +11,7 @@ from hexgate.analysis.diff.inputs import Inputs, Vocabulary
 from hexgate.analysis.diff.logic import all_of, any_of, implies, negation, real, string
 from hexgate.analysis.diff.sides import Reader
 from hexgate.analysis.diff.unknowns import KINDS, Known
-from hexgate.policy.values import MISSING, kind
+from hexgate.policy.engine.values import MISSING, kind
 from tests.analysis.diff.generated import attempt, blank, condition
 
 

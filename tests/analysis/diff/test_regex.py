@@ -5,7 +5,7 @@ import z3
 
 from hexgate.analysis.diff.logic import Unmodelled, string
 from hexgate.analysis.diff.regex import occurring
-from hexgate.policy.patterns import compile_pattern
+from hexgate.policy.engine.patterns import compile_pattern
 
 PIECES = r"""
 a b k é - . ^ $ | ( ) { } * + ? *? {2} {1,} {0} {0,2} {,2} (a|b) (^|-) (a|$)

@@ -7,8 +7,8 @@ import pytest
 
 from hexgate.analysis.diff import diff_policies
 from hexgate.analysis.diff.names import unlisted_names
-from hexgate.policy.patterns import glob_matches
-from hexgate.policy.tree import STRICTNESS
+from hexgate.policy.engine.patterns import glob_matches
+from hexgate.policy.engine.tree import STRICTNESS
 from tests.analysis.diff.generated import attempt, condition_pair, policy_pair
 
 PAIRS, CALLS = 40, 600

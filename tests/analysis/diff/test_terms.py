@@ -7,7 +7,7 @@ import pytest
 from hexgate import parse_policy_set
 from hexgate.analysis.diff import diff_policies
 from hexgate.analysis.diff.coverage import COMPARED, defaults
-from hexgate.policy.tree import Policy, Tier
+from hexgate.policy.engine.tree import Policy, Tier
 from tests.analysis.diff.pairs import compare, verdict
 
 

@@ -1,6 +1,5 @@
 """A plugin that keeps a liveness lease at Moltbot Den."""
 
-import asyncio
 import time
 from collections import deque
 from collections.abc import Mapping
@@ -20,6 +19,7 @@ from hexgate.identity.errors import log_failure
 from hexgate.identity.lease import Lease, LeaseState
 from hexgate.identity.wire import Clock
 from hexgate.runtime import UsageError
+from hexgate.runtime.threads import in_thread
 from hexgate.signing import SigningKey
 
 # ADK gives a plugin five seconds to close.
@@ -96,7 +96,7 @@ class MoltbotDenLiveness(BasePlugin):
 
     async def wait(self, timeout: float = 60.0) -> LeaseState:
         """The state once the pass under way has ended, for scripts that would otherwise exit first."""
-        return await asyncio.to_thread(self._lease.wait, timeout)
+        return await in_thread(self._lease.wait, timeout)
 
     async def close(self) -> None:
         self._lease.close()

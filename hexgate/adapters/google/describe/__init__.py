@@ -1,0 +1,1 @@
+"""What can be said of an agent without running it."""

@@ -1,0 +1,1 @@
+"""Makes sure that ADK has no way round the gate."""

@@ -1,0 +1,1 @@
+"""Shows a run's content to its observers, and traces it."""

@@ -1,0 +1,1 @@
+"""The pipeline that every action goes through. `docs/architecture.md` gives a reading order."""

@@ -1,0 +1,170 @@
+"""Whether an action may run. This is the only place that says yes.
+
+The checks come in this order, and the first that refuses gives the answer:
+
+1. A ban on the user, on an agent or on the tool.
+2. The run has stopped or ended.
+3. The action is invalid: its arguments cannot be read, or it cannot be gated.
+4. A guard refused it.
+5. The policy, whose facts include what is left of each budget.
+6. The call lacks a required argument, so it would be charged for doing nothing.
+7. Approval, if the policy asks for it or the call is being resumed.
+
+Nothing here reads a clock or a store, or changes anything. Where more must be known, the verdict says what.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from hexgate.approvals import ApprovalRequest
+from hexgate.approvals.grants import MAX_CALL_BYTES, Found, standing
+from hexgate.approvals.requests import APPROVED, DENIED
+from hexgate.limits import Ban
+from hexgate.policy import Plan, PolicySet
+from hexgate.policy.engine.judges import amount_of
+from hexgate.runtime import Call, Decision, Outcome, Ruling
+from hexgate.runtime.decision import refusal
+
+ALLOW, DENY = Outcome.ALLOW, Outcome.DENY
+DECLINED = "Do not repeat this call. Tell the user that it was declined."
+_ALREADY_ALLOWED = Ruling(ALLOW, "it needs no rule")
+
+
+class Answer(NamedTuple):
+    """What the approval handler said to a request, and after how many seconds."""
+
+    request_id: str
+    approved: bool
+    seconds: float
+
+
+class Case(NamedTuple):
+    """All that is known of one action."""
+
+    call: Call
+    plan: Plan
+    ban: Ban | None = None
+    stopped: str | None = None
+    unreadable: str | None = None
+    obstacle: str | None = None
+    guard: str | None = None
+    missing: tuple[str, ...] = ()
+    already_allowed: bool = False
+    """An agent starts because of a call that the policy has allowed under that agent's key."""
+    grant: str | None = None
+    """The request that is being resumed, if this is the call that it holds."""
+    repeats_approved: bool = False
+    """The call was approved once, and is made again only to get back to the held call inside it."""
+    can_wait: bool = True
+    has_handler: bool = False
+    answer: Answer | None = None
+    found: Found | None = None
+
+
+class Next(Enum):
+    """What the gate must do about approval."""
+
+    NOTHING = auto()
+    FIND_REQUESTS = auto()
+    """Decide again with `Case.found`."""
+    ASK_HANDLER = auto()
+    """Decide again with `Case.answer`."""
+    OPEN_REQUEST = auto()
+    WAIT = auto()
+    SPEND_GRANT = auto()
+
+
+class Verdict(NamedTuple):
+    """The action may start only if `runs`. That differs from `decision.allowed` in shadow mode alone."""
+
+    decision: Decision
+    runs: bool = False
+    next: Next = Next.NOTHING
+    request: ApprovalRequest | None = None
+    incomplete: bool = False
+
+
+def decide(policy: PolicySet, case: Case, *, shadow: bool) -> Verdict:
+    call, plan = case.call, case.plan
+    if case.ban:
+        return Verdict(refusal(call, str(case.ban)))
+    # Where no rule could allow the call anyway, that is the more useful reason to give.
+    obstacle = case.obstacle if plan.possible else None
+    if objection := case.stopped or case.unreadable or obstacle or case.guard:
+        decision = refusal(call, objection)
+    else:
+        decision = Decision(_ALREADY_ALLOWED, call) if case.already_allowed else policy.evaluate(call)
+    # Shadow mode runs what these checks refuse. A grant is still good for one call only.
+    if shadow and not case.grant:
+        return Verdict(decision, runs=True)
+    outcome = decision.ruling.outcome
+    if outcome is DENY:
+        return Verdict(decision)
+    # Where nothing is counted, the framework's own answer to such a call costs nothing.
+    if case.missing and (outcome is not ALLOW or decision.ruling.limits or policy.facts):
+        names = ", ".join(f"`{name}`" for name in case.missing)
+        return Verdict(refusal(call, f"it lacks a required argument: {names}"), incomplete=True)
+    if outcome is ALLOW and not case.grant:
+        return Verdict(decision, runs=True)
+    return _approval(decision, case)
+
+
+def covers(policy: PolicySet, call: Call, args: Mapping[str, Any]) -> bool:
+    """Whether what let `call` run would also let it run with `args`, at the same cost."""
+    before, after = policy.evaluate(call).ruling, policy.evaluate(call._replace(args=args)).ruling
+    same_cost = after.limits == before.limits and all(
+        amount_of(limit, args) == amount_of(limit, call.args) for limit in after.limits
+    )
+    return same_cost and (after.outcome is ALLOW or after == before)
+
+
+def _approval(decision: Decision, case: Case) -> Verdict:
+    if case.repeats_approved:
+        return _approved(decision, "it was approved, and leads to a call that now is too", None)
+    if case.answer:
+        return _answered(decision, case.answer)
+    if not case.can_wait:
+        return Verdict(decision, next=Next.ASK_HANDLER if case.has_handler else Next.NOTHING)
+    if case.found is None:
+        return Verdict(decision, next=Next.FIND_REQUESTS)
+    request = standing(case.found.requests, decision.ruling.approvers)
+    if request and request.status == APPROVED and case.grant in (None, request.id):
+        approved = _approved(decision, f"{request.answered_by} approved it", request.id)
+        return approved._replace(next=Next.SPEND_GRANT, request=request)
+    if case.grant:
+        reason = f"the grant of request {case.grant} is spent, has expired, or no longer fits this call"
+        return _denied(decision, reason, request_id=case.grant)
+    if case.has_handler:
+        return Verdict(decision, next=Next.ASK_HANDLER)
+    if request and request.status == DENIED:
+        reason = f"{request.answered_by} declined request {request.id}"
+        reason += f" ({request.answer_reason})" if request.answer_reason else ""
+        return _denied(decision, reason, advice=DECLINED, request_id=request.id)
+    if request:
+        return Verdict(decision.amended(request_id=request.id), next=Next.WAIT)
+    if case.found.too_large:
+        too_large = f"its arguments are over the {MAX_CALL_BYTES >> 20} MiB that a request holds"
+        return _denied(decision, f"{decision.reason}, and {too_large}")
+    if case.found.no_room:
+        return _denied(decision, f"{decision.reason}, and {case.found.no_room}")
+    return Verdict(decision, next=Next.OPEN_REQUEST)
+
+
+def _answered(decision: Decision, answer: Answer) -> Verdict:
+    if not answer.approved:
+        reason = f"{decision.reason}, which was not given"
+        return Verdict(decision.amended(reason=reason, advice=DECLINED, request_id=answer.request_id))
+    if answer.seconds >= decision.ruling.expires_in:
+        return _denied(decision, "its approval came too late", request_id=answer.request_id)
+    return _approved(decision, "the approval handler approved it", answer.request_id)
+
+
+def _approved(decision: Decision, reason: str, request_id: str | None) -> Verdict:
+    return Verdict(decision.amended(outcome=ALLOW, reason=reason, request_id=request_id), runs=True)
+
+
+def _denied(decision: Decision, reason: str, **more: str) -> Verdict:
+    return Verdict(decision.amended(outcome=DENY, reason=reason, **more))

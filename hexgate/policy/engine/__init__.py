@@ -1,0 +1,1 @@
+"""A compiled policy, and the pure functions that choose a rule and evaluate it."""

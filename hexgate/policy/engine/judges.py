@@ -1,0 +1,218 @@
+"""Rules to closures that pick a `Ruling`. Every ruling is made here, ahead of the call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from decimal import Context, Decimal
+from typing import Any
+
+from hexgate.policy.engine.compiler import Test, field_of
+from hexgate.policy.engine.facts import LIMITS, TRUST
+from hexgate.policy.engine.tree import STRICTNESS, Constraint, Forbid, Rule, Tier
+from hexgate.policy.engine.values import kind
+from hexgate.policy.faults import Span, quoted
+from hexgate.runtime import Call, Outcome, Ruling
+from hexgate.runtime.decision import Limit
+
+Judge = Callable[[Call], Ruling]
+Tests = Callable[[Constraint], Test]
+
+ALLOW, DENY = Outcome.ALLOW, Outcome.DENY
+# Wide enough to add any two floats without rounding.
+EXACT = Context(prec=1000)
+_UNUSABLE = "a value that it reads is missing, of the wrong type or not finite"
+_UNCHECKED = "the rule has a trust bar, which is checked only in a run"
+_ADJUST = "You may call it again with arguments that fit, if the user would want that. If not, tell the user."
+
+
+def amount_of(limit: Limit, args: Mapping[str, Any]) -> Decimal | None:
+    """What a call spends of `limit`, or None if its amount is not a number from zero up."""
+    if limit.argument is None:
+        return Decimal(1)
+    value = field_of(args, limit.argument)
+    if kind(value) != "number" or value < 0:
+        return None
+    return Decimal(float.__repr__(value) if isinstance(value, float) else value)
+
+
+def denial(reason: str, role: str | None, span: Span | None, **more: Any) -> Ruling:
+    return Ruling(DENY, reason, role, span.file if span else None, span.line if span else None, **more)
+
+
+def constant(ruling: Ruling) -> Judge:
+    return lambda call: ruling
+
+
+def describe(role: str | None) -> str:
+    return "a caller with no roles" if role is None else f"role {quoted(role)}"
+
+
+def rule_judge(rule: Rule, shared: Sequence[Constraint], role: str | None, tests: Tests) -> Judge:
+    """One role's answer under `rule`. `shared` are its role-wide constraints."""
+    if all(tier.mode is DENY for tier in rule.tiers):
+        return constant(denial(f"the policy denies it to {describe(role)}", role, rule.span))
+    if len(rule.tiers) == 1:
+        tier = rule.tiers[0]
+        return _checked([*shared, *tier.constraints], role, tests, _grant(tier, role))
+    return _checked(shared, role, tests, _tiered(rule.tiers, role, tests))
+
+
+def _check(constraint: Constraint, role: str | None, tests: Tests) -> tuple[Test, Ruling, Ruling]:
+    """A constraint's test, and the rulings for when it is false and unknown."""
+    needs = f"{describe(role)} needs {quoted(constraint.text)}"
+    more = {"advice": _ADJUST} if any(path.startswith("args") for path in constraint.reads) else {}
+    untrue, unknown = (
+        denial(why, role, constraint.span, **more) for why in (needs, f"{needs}, and {_UNUSABLE}")
+    )
+    return tests(constraint), untrue, unknown
+
+
+def _checked(
+    constraints: Sequence[Constraint], role: str | None, tests: Tests, then: Ruling | Judge
+) -> Judge:
+    checks = tuple(_check(each, role, tests) for each in constraints)
+    granted = then if isinstance(then, Ruling) else None
+    if not checks:
+        return constant(then) if isinstance(then, Ruling) else then
+
+    def judge(call: Call) -> Ruling:
+        for test, untrue, unknown in checks:
+            truth = test(call, role, None)
+            if truth is not True:
+                return unknown if truth is None else untrue
+        return granted or then(call)  # type: ignore[operator]
+
+    return judge
+
+
+def _tiered(tiers: Sequence[Tier], role: str | None, tests: Tests) -> Judge:
+    steps = [
+        (tier, [_check(each, role, tests) for each in tier.constraints], _grant(tier, role)) for tier in tiers
+    ]
+    unmatched = denial(f"no tier of the rule fits for {describe(role)}", role, tiers[-1].span)
+
+    def judge(call: Call) -> Ruling:
+        undecided: list[tuple[Tier, Ruling]] = []
+        closest = unmatched
+        for tier, checks, granted in steps:
+            doubt = None
+            for test, untrue, unknown in checks:
+                truth = test(call, role, None)
+                if truth is False:
+                    closest = untrue
+                    break
+                if truth is None:
+                    doubt = closest = doubt or unknown
+            else:
+                if doubt:
+                    undecided.append((tier, doubt))
+                    continue
+                # An unusable value must not carry a call past a tier that would have held it back.
+                for skipped, refusal in undecided:
+                    if skipped.outranks(tier):
+                        return refusal
+                return granted if isinstance(granted, Ruling) else granted(call)
+        return closest
+
+    return judge
+
+
+def _grant(tier: Tier, role: str | None) -> Ruling | Judge:
+    reason = {
+        ALLOW: f"{describe(role)} may call it",
+        Outcome.APPROVAL_REQUIRED: f"{describe(role)} needs approval for it",
+        DENY: f"the policy denies it to {describe(role)}",
+    }[tier.mode]
+    if tier.constraints:
+        reason += " when " + " and ".join(quoted(each.text) for each in tier.constraints)
+    granted = Ruling(tier.mode, reason, role, tier.span.file, tier.span.line)
+    granted = replace(granted, limits=tier.limits, approvers=tier.approvers, expires_in=tier.expires_in)
+    if not tier.limits and not tier.trust:
+        return granted
+    budgets = [
+        (
+            limit,
+            denial(f"the limit of {limit} needs an amount that is a number from zero up", role, tier.span),
+            denial(f"it would pass the limit of {limit}", role, tier.span, spent=limit),
+        )
+        for limit in tier.limits
+    ]
+
+    def judge(call: Call) -> Ruling:
+        if tier.trust and (unmet := call.facts.get(TRUST, {}).get(tier.trust, _UNCHECKED)) is not None:
+            return denial(unmet, role, tier.span)
+        used = call.facts.get(LIMITS)
+        for limit, unusable, spent in budgets:
+            amount = amount_of(limit, call.args)
+            if amount is None:
+                return unusable
+            if (amount if used is None else EXACT.add(used[limit], amount)) > limit.max:
+                return spent
+        return granted
+
+    return judge
+
+
+def most_permissive(judges: Sequence[Judge]) -> Judge:
+    """Across roles: allow beats approval, which beats deny, and the first to give it is credited."""
+    if len(judges) == 1:
+        return judges[0]
+
+    def judge(call: Call) -> Ruling:
+        best = None
+        for each in judges:
+            ruling = each(call)
+            if ruling.outcome is ALLOW:
+                return ruling
+            # Of two denials, one for a spent limit can say when to try again.
+            if best is None or (
+                best.outcome is DENY and (ruling.outcome is not DENY or (ruling.spent and not best.spent))
+            ):
+                best = ruling
+        assert best is not None
+        return best
+
+    return judge
+
+
+def strictest(first: Judge, second: Judge) -> Judge:
+    """For a call that two rules govern. It spends the limits of both, and its approver must suit both."""
+
+    def judge(call: Call) -> Ruling:
+        looser, ruling = sorted((second(call), first(call)), key=lambda each: STRICTNESS[each.outcome])
+        if ruling.outcome is DENY:
+            return ruling
+        ruling = replace(ruling, limits=ruling.limits + looser.limits)
+        if looser.outcome is ALLOW:
+            return ruling
+        approvers = ruling.approvers or looser.approvers
+        if looser.approvers:
+            approvers = tuple(each for each in approvers if each in looser.approvers)
+            if not approvers:
+                return Ruling(DENY, "its two rules share no approver", ruling.role, ruling.file, ruling.line)
+        return replace(ruling, approvers=approvers, expires_in=min(ruling.expires_in, looser.expires_in))
+
+    return judge
+
+
+def forbidding(forbids: Sequence[Forbid], tests: Tests, then: Judge) -> Judge:
+    checks = []
+    for forbid in forbids:
+        reason = forbid.reason or "it is forbidden" + (
+            f" when {quoted(forbid.when.text)}" if forbid.when else ""
+        )
+        holds = denial(reason, None, forbid.span)
+        if forbid.when is None:
+            return constant(holds)
+        unknown = f"{reason.strip().rstrip('.')} ({quoted(forbid.when.text)} counts as true, as {_UNUSABLE})"
+        checks.append((tests(forbid.when), holds, denial(unknown, None, forbid.span)))
+
+    def judge(call: Call) -> Ruling:
+        for test, holds, unknown in checks:
+            truth = test(call, None, None)
+            if truth is not False:
+                return holds if truth else unknown
+        return then(call)
+
+    return judge if checks else then

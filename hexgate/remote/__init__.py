@@ -1,0 +1,1 @@
+"""Signed policies, and fetching them from a server."""

@@ -1,6 +1,6 @@
 """Mutation testing on one core. It needs `fork`.
 
-    python -m tests.mutate hexgate/policy/judges.py hexgate/policy/values.py --tests tests/policy
+    python -m tests.mutate hexgate/policy/engine/judges.py --tests tests/policy
 
 Tests are collected once, and run once to learn which conditions each makes true and false. Each mutant then
 gets a forked process, where it replaces the code of live functions and meets the tests that could notice it,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 from hexgate.gate.sources import FixedPolicy, PolicySource
 from hexgate.policy import PolicySet
 from hexgate.policy.names import is_plain_name, named_call
-from hexgate.runtime import Call, Decision, HexgateContext, UsageError
+from hexgate.runtime import NO_FACTS, Call, Decision, HexgateContext, UsageError
 from hexgate.runtime.context import NOBODY, current_scope
 
 if TYPE_CHECKING:
@@ -66,8 +66,8 @@ class PolicyEnforcer:
         the name stands for, where the name alone does not: `tool`, `control` or `agent_tool`.
         """
         policy, caller = self.source.policy, current_scope.get().caller or NOBODY
-        if kind is None and (not isinstance(tool, str) or is_plain_name(policy, tool)):
-            return policy.evaluate(Call(tool, args, caller, self.agent_name))
+        if kind is None and (tool in policy.plain_names or is_plain_name(policy, tool)):
+            return policy.evaluate(Call(tool, args, caller, self.agent_name, None, NO_FACTS))
         return policy.evaluate(named_call(policy, tool, args, caller, self.agent_name, kind))
 
     async def begin(

@@ -37,7 +37,7 @@ from hexgate.store import StoreError, Transaction
 logger = logging.getLogger("hexgate")
 
 # A call that waited longer than this for the calls before it looks for a ban again.
-BANS_FRESH_SECONDS = 0.001
+BANS_FRESH_SECONDS = 0.002
 
 
 @dataclass(slots=True)
@@ -53,6 +53,7 @@ class Shared:
 class Admitter:
     def __init__(self, state: RunState, shared: Shared) -> None:
         self._state, self._info, self._shared = state, state.info, shared
+        self._reads_other_runs = state.reads_usage or any(each.is_read for each in state.observers)
         self._in_turn = bool(state.guards_before) or any(each.in_turn for each in state.observers)
 
     async def admit(
@@ -114,6 +115,9 @@ class Admitter:
         action, call, plan = routed(state, action, arguments)
         if plan.facts:
             await reply.turn_of(place)
+            # Another policy's runs in this process may have used or seen what this one reads.
+            if self._reads_other_runs and (written := self._info.store.deferred.hurry()):
+                await result_of(written)
         if (plan.possible or self._info.shadow) and not (unreadable or guard or allowed or state.objection):
             call = await gathered(state, action, call, plan)
         case = Case(
@@ -180,7 +184,8 @@ class Admitter:
         proposals = [place.proposal for place in places if place.proposal]
         for index, place in enumerate(places):
             place.commit, place.index = done, index
-        usage, results = state.take_usage(), list[Committed]()
+        usage = state.take_usage()
+        results: list[Committed] = []
 
         def work(tx: Transaction) -> list[Committed]:
             results.clear()

@@ -167,7 +167,8 @@ class Commit:
     def _completed(self, proposal: Proposal, ban: Ban | None, tally: Tally | None) -> Case:
         """The case with what only the store knows. These facts replace any of their names from an observer."""
         case, counts = proposal.case, self._counts
-        call, plan, facts = case.call, case.plan, dict[str, Any]()
+        call, plan = case.call, case.plan
+        facts: dict[str, Any] = {}
         if tally:
             facts[LIMITS] = tally.used
         if plan.facts:

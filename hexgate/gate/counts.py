@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import secrets
 import time
 from collections import Counter
@@ -40,7 +39,9 @@ class Counts:
 
     def copy(self) -> Counts:
         twin = object.__new__(Counts)
-        vars(twin).update({name: copy.copy(value) for name, value in vars(self).items()})
+        vars(twin).update(vars(self))
+        twin.totals, twin.calls = self.totals.copy(), self.calls.copy()
+        twin.succeeded, twin.approved = self.succeeded.copy(), self.approved.copy()
         return twin
 
     @property

@@ -29,7 +29,7 @@ _TELLING = frozenset((*_ERROR_FIELDS, "status", *_SUCCESS_FLAGS, *_EXIT_CODES))
 
 def reports_failure(result: Any) -> bool:
     """Whether a tool that returned this has failed. These are the ways of ADK's tools, of MCP and of most APIs."""
-    if isinstance(result, Mapping):
+    if isinstance(result, dict | Mapping):
         fields = {name: result[name] for name in _TELLING.intersection(result)}
     elif hasattr(type(result), "__pydantic_fields__") or dataclasses.is_dataclass(result):
         fields = {name: getattr(result, name, None) for name in _TELLING}

@@ -183,8 +183,9 @@ class Run:
     async def count(self, amounts: Mapping[str, int]) -> None:
         """Count a model's use. If the policy reads usage and it cannot be stored, the run stops."""
         state = self._state
-        for metric, amount in amounts.items():
-            state.change(Counts.add, metric, amount)
+        with state.lock:
+            for metric, amount in amounts.items():
+                state.counts.add(metric, amount)
         state.use(amounts)
         if state.reads_usage and (saving := state.saving()):
             stored: list[bool] = []

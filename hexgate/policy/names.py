@@ -86,7 +86,8 @@ def named_call(
 
 def is_plain_name(policy: PolicySet, name: str) -> bool:
     """Whether `named_call` asks the tool's own rule and adds no argument, whatever the arguments are."""
-    if name in policy.plain_names:
+    # The evaluator denies a name that is not text.
+    if not isinstance(name, str) or name in policy.plain_names:
         return True
     is_plain = named_subject(policy, name, {}).kind is Kind.TOOL
     if is_plain and len(policy.plain_names) < _MAX_KNOWN and len(name) <= MAX_TOOL_NAME:

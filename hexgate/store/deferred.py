@@ -1,8 +1,9 @@
 """Writes that no call waits for: how a call ended, what a run used, and the seal over them.
 
-They join the next commit, or get one of their own within `SOON_SECONDS`. They are also written before any
-blocking read in this process, when the event loop shuts down, and when the process exits. One that the
-store refuses is kept and tried again.
+A record joins the next commit, or gets one of its own within twice `SOON_SECONDS`. While commits keep coming, the
+closing work of runs and the seal are written together every `BATCH_SECONDS`. All of it is also written before
+any blocking read in this process, when the event loop shuts down, and when the process exits. A write that
+the store refuses is kept and tried again.
 """
 
 from __future__ import annotations
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger("hexgate")
 
 SOON_SECONDS = 0.02
+BATCH_SECONDS = 0.2
 RETRY_SECONDS = 1.0
 MAX_RETRIED = 100_000
 # The event loop's timer does the writing. A thread checks this often that the loop has not stopped.
@@ -58,6 +60,7 @@ class DeferredWrites:
 
     def _reset(self) -> None:
         self._shared: deque[Work[object]] = deque()
+        self._batched: deque[Work[object]] = deque()
         self._closing: dict[Work[object], object] = {}
         self._retried: deque[Work[object]] = deque()
         self._started: set[Future[None]] = set()
@@ -65,14 +68,26 @@ class DeferredWrites:
         self._state = threading.Lock()
         self._due: float | None = None
         self._watched = False
+        self._carried = False
+        self._batch_began = 0.0
 
     def add(self, work: Work[object], *, takes_locks: bool = False) -> None:
         """Write soon. Work that takes locks could deadlock a commit that it joined, so it may get its own."""
         if takes_locks and not self._all_share:
             self.start(work)
         else:
-            self._shared.append(work)
+            (self._batched if takes_locks else self._shared).append(work)
             self._schedule()
+
+    def hurry(self) -> Future[None] | None:
+        """Write now what is waiting for its batch, for a reader that needs it."""
+        return self.start(lambda tx: None) if self._release_batch() else None
+
+    def _release_batch(self) -> bool:
+        with self._state:
+            batch = [self._batched.popleft() for _ in range(len(self._batched))]
+            self._shared += batch
+        return bool(batch)
 
     def add_closing(self, work: Work[object]) -> None:
         """Run `work` once, after all that is waiting, however often it is added meanwhile."""
@@ -98,6 +113,7 @@ class DeferredWrites:
         if not self._shared or not self._writing.acquire(blocking=False):
             return run(work)
         try:
+            self._carried = True
             return self._with_shared(run, work)
         finally:
             self._writing.release()
@@ -110,6 +126,7 @@ class DeferredWrites:
         run = partial(self._store.run_now, write=True)
         with self._writing:
             self._due = None
+            self._release_batch()
             try:
                 if self._shared:
                     self._with_shared(run, self._close)
@@ -121,7 +138,7 @@ class DeferredWrites:
                 self._due = time.monotonic() + RETRY_SECONDS
 
     def _has_work(self) -> bool:
-        return bool(self._shared or self._closing or self._retried or self._started)
+        return bool(self._shared or self._batched or self._closing or self._retried or self._started)
 
     def _with_shared(self, run: Callable[[Work[T]], T], work: Work[T]) -> T:
         def together(tx: Transaction) -> T:
@@ -173,7 +190,7 @@ class DeferredWrites:
                 tx.after_commit(partial(self._closed, work, added))
 
     def _closed(self, work: Work[object], added: object) -> None:
-        if self._closing.get(work) is added and not self._shared:
+        if self._closing.get(work) is added and not (self._shared or self._batched):
             self._closing.pop(work, None)
 
     def _schedule(self) -> None:
@@ -181,8 +198,8 @@ class DeferredWrites:
             is_new, needs_watch = self._due is None, not self._watched
             self._due, self._watched = self._due or time.monotonic() + SOON_SECONDS, True
         if is_new and (loop := _running_loop()):
-            # In the caller's own context, the timer would keep its run alive.
-            loop.call_later(SOON_SECONDS, self._on_timer, context=Context())
+            self._batch_began, self._carried = time.monotonic(), False
+            self._set_timer(loop)
             _flush_at_shutdown(loop)
         if needs_watch:
             # It is no daemon, so the process does not exit before it. Through the method it keeps the store.
@@ -194,9 +211,19 @@ class DeferredWrites:
             except RuntimeError:
                 self._watched = False
 
-    def _on_timer(self) -> None:
+    def _set_timer(self, loop: AbstractEventLoop) -> None:
+        # In the caller's own context, the timer would keep its run alive.
+        loop.call_later(SOON_SECONDS, self._on_timer, loop, context=Context())
+
+    def _on_timer(self, loop: AbstractEventLoop) -> None:
+        now, carried, self._carried = time.monotonic(), self._carried, False
+        if self._due is not None and carried and now - self._batch_began < BATCH_SECONDS:
+            # Commits are coming often, and take the records along.
+            self._due = now + SOON_SECONDS
+            self._set_timer(loop)
+            return
         self._due = None
-        if self._shared or self._closing:
+        if self._release_batch() or self._shared or self._closing:
             # Whatever this leaves, the watching thread writes.
             self._store.start(self._close)
 

@@ -120,7 +120,8 @@ class SqliteStore(Store):
     def _attempt(self, work: Work[T], write: bool, *, durable: bool = False) -> T:
         try:
             connection = self._begin(write, durable)
-            changes = connection.changes = list[Callable[[], object]]()
+            connection.changes = []
+            changes = connection.changes
             try:
                 result = work(connection)
                 connection.commit()
@@ -179,7 +180,7 @@ class SqliteStore(Store):
                 connection.execute("PRAGMA schema_version")
                 connection.locks.hold_snapshot()
         except (sqlite3.OperationalError, BlockingIOError) as error:
-            if isinstance(error, sqlite3.Error) and error.sqlite_errorcode & 0xFF not in _BUSY:
+            if isinstance(error, sqlite3.Error) and getattr(error, "sqlite_errorcode", 0) & 0xFF not in _BUSY:
                 raise
             if self._connection:
                 self._connection.rollback()

@@ -199,7 +199,7 @@ def _same_contents(one: Unknown, other: Value, both: Formula) -> Truth:
 
 def _ordered(op: Callable[[Any, Any], Any], one: Value, other: Value) -> Truth:
     if isinstance(one, Known) and isinstance(other, Known):
-        return known(values.ordered(op, one.value, other.value))
+        return known(values.compared_with(op, other.value)(one.value))
     truths = []
     for kind, both in _shared_kinds(one, other, ("number", "string")):
         if kind == "number":

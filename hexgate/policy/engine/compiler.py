@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Mapping
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 from hexgate.policy.engine import expressions as x
@@ -31,11 +31,6 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     ">=": operator.ge,
     "==": operator.eq,
     "!=": operator.ne,
-}
-_CHECKED: dict[str, Callable[[Any, Any], Truth]] = {
-    **{op: partial(values.ordered, _OPERATORS[op]) for op in ("<", "<=", ">", ">=")},
-    "==": values.equal,
-    "!=": values.unequal,
 }
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
 _TEXT_TESTS: dict[str, Callable[[str, str], Truth]] = {
@@ -111,8 +106,9 @@ class Compiler:
                 node.of, ("list", "mapping", "string"), "`count` measures a list, mapping or string"
             )
             return _applied(values.count, self.read(node.of))
-        if name := _argument(node):
-            return _argument_reader(name)
+        if node.root == "args" and len(node.fields) == 1:
+            name = node.fields[0]
+            return lambda call, role, item: call.args.get(name, MISSING)
         return _walked(_ROOTS.get(node.root) or self._fact(node.root), node.fields)
 
     def bound(self, node: x.Operand) -> x.Operand:
@@ -125,6 +121,13 @@ class Compiler:
                 "unknown-constant", f"`{node}` is not defined", node.at, suggest(name, self._consts)
             )
         return x.Literal(node.at, self._consts[name])
+
+    def _tested(self, node: x.Operand, test: Callable[[Any], Truth]) -> Test:
+        """`test` of the operand's value. Nearly every operand is one argument, which is read in place."""
+        if isinstance(node, x.Path) and node.root == "args" and len(node.fields) == 1:
+            name = node.fields[0]
+            return lambda call, role, item: test(call.args.get(name, MISSING))
+        return _applied(test, self.read(node))
 
     def _fact(self, root: str) -> Read:
         ungathered = MISSING if self._usage_required and root in USAGE_ROOTS else FACTS[root]
@@ -154,12 +157,13 @@ class Compiler:
                 self._require(side, ("number", "string"), f"`{node.op}` orders two numbers or two strings")
         read = self.read(left)
         if not isinstance(right, x.Literal):
-            return _applied_to_both(_CHECKED[op], read, self.read(right))
+            compare = partial(values.compared_with, _OPERATORS[op])
+            return _applied_to_both(lambda one, other: compare(other)(one), read, self.read(right))
         if right.value is None:
             return _applied(_is_null, read) if op == "==" else _negated(_applied(_is_null, read))
         if op in ("==", "!="):
             _require_hosts(left, [right.value], right.at)
-        return _against_literal(op, _argument(left), read, right.value)
+        return self._tested(left, values.compared_with(_OPERATORS[op], right.value))
 
     def _membership(self, node: x.Compare) -> Test:
         right, wanted = self.bound(node.right), node.op == "in"
@@ -181,7 +185,8 @@ class Compiler:
         if key not in self._lists:
             _require_hosts(node.left, items, right.at)
             self._lists[key] = values.Members(items)
-        return _among(self._lists[key], _argument(node.left), read, wanted=wanted)
+        found = self._tested(node.left, self._lists[key].has)
+        return found if wanted else _negated(found)
 
     def _text_test(self, node: x.TextTest) -> Test:
         for side in (node.subject, node.argument):
@@ -206,42 +211,6 @@ class Compiler:
             subject,
             self.read(argument),
         )
-
-
-def _argument(node: x.Operand) -> str | None:
-    """The name in a plain `args.name`. Tests read that themselves, which saves a call in most rules."""
-    if isinstance(node, x.Path) and node.root == "args" and len(node.fields) == 1:
-        return node.fields[0]
-    return None
-
-
-@lru_cache(maxsize=1024)
-def _argument_reader(name: str) -> Read:
-    return lambda call, role, item: call.args.get(name, MISSING)
-
-
-def _against_literal(op: str, name: str | None, read: Read, literal: Any) -> Test:
-    # Two values of one of these types need no check, and they are nearly every call.
-    direct, plain = _OPERATORS[op], type(literal) if type(literal) in (str, int, bool) else None
-
-    def test(call: Call, role: str | None, item: Any) -> Truth:
-        value = call.args.get(name, MISSING) if name else read(call, role, item)
-        return direct(value, literal) if type(value) is plain else _CHECKED[op](value, literal)
-
-    return test
-
-
-def _among(members: values.Members, name: str | None, read: Read, *, wanted: bool) -> Test:
-    strings = members.strings
-
-    def test(call: Call, role: str | None, item: Any) -> Truth:
-        value = call.args.get(name, MISSING) if name else read(call, role, item)
-        if type(value) is str and strings:
-            return (value in strings) is wanted
-        truth = members.has(value)
-        return None if truth is None else truth is wanted
-
-    return test
 
 
 def _require_hosts(node: x.Operand, names: list[Any], at: x.Range) -> None:
@@ -294,17 +263,7 @@ def _walked(root: Read, fields: tuple[str, ...]) -> Read:
 
 
 def _junction(parts: tuple[Test, ...], *, decisive: bool) -> Test:
-    def test(call: Call, role: str | None, item: Any) -> Truth:
-        result: Truth = not decisive
-        for part in parts:
-            truth = part(call, role, item)
-            if truth is decisive:
-                return decisive
-            if truth is None:
-                result = None
-        return result
-
-    return test
+    return lambda call, role, item: values.settle((part(call, role, item) for part in parts), decisive)
 
 
 def _quantifier(read: Read, body: Test, *, decisive: bool) -> Test:

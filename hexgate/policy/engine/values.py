@@ -5,6 +5,8 @@ Nothing converts. A comparison across types is unknown, not false, so `not` cann
 
 import math
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from operator import eq, ne
 from typing import Any, Final
 
 Truth = bool | None
@@ -21,16 +23,17 @@ _KINDS: dict[type, str] = {
     dict: "mapping",
     Mapping: "mapping",
 }
+_ALWAYS = {cls: name for cls, name in _KINDS.items() if cls is not float}
 _NESTED = ("list", "mapping")
 
 
 def kind(value: object) -> str | None:
     """The JSON type of `value`, or None if nothing can be concluded from it."""
+    if found := _ALWAYS.get(type(value)):
+        return found
     if isinstance(value, float) and not math.isfinite(value):
         return None
-    return _KINDS.get(type(value)) or next(
-        (name for cls, name in _KINDS.items() if isinstance(value, cls)), None
-    )
+    return next((name for cls, name in _KINDS.items() if isinstance(value, cls)), None)
 
 
 def negate(truth: Truth) -> Truth:
@@ -48,24 +51,27 @@ def settle(truths: Iterable[Truth], decisive: bool) -> Truth:
     return result
 
 
+def compared_with(op: Callable[[Any, Any], bool], right: Any) -> Callable[[Any], Truth]:
+    """The test `op(value, right)`. Only numbers and strings have an order."""
+    shared = kind(right)
+    if shared is None or (op not in (eq, ne) and shared not in ("number", "string")):
+        return lambda left: None
+    if shared in _NESTED:
+        same = partial(_same_items, right)
+        return same if op is eq else lambda left: negate(same(left))
+    return lambda left: op(left, right) if kind(left) == shared else None
+
+
 def equal(left: Any, right: Any) -> Truth:
-    shared = kind(left)
-    if shared is None or shared != kind(right):
+    return compared_with(eq, right)(left)
+
+
+def _same_items(right: Any, left: Any) -> Truth:
+    if kind(left) != kind(right):
         return None
-    if shared == "list":
-        return len(left) == len(right) and settle(map(equal, left, right), False)
-    if shared == "mapping":
+    if isinstance(right, Mapping):
         return left.keys() == right.keys() and settle((equal(left[key], right[key]) for key in left), False)
-    return bool(left == right)
-
-
-def unequal(left: Any, right: Any) -> Truth:
-    return negate(equal(left, right))
-
-
-def ordered(op: Callable[[Any, Any], bool], left: Any, right: Any) -> Truth:
-    shared = kind(left)
-    return op(left, right) if shared in ("number", "string") and shared == kind(right) else None
+    return len(left) == len(right) and settle(map(equal, left, right), False)
 
 
 def member(value: Any, items: Any) -> Truth:
@@ -82,7 +88,7 @@ class Members:
     exception: a list that holds nothing else asks only whether the value is null.
     """
 
-    __slots__ = ("groups", "items", "strings")
+    __slots__ = ("groups", "items")
 
     def __init__(self, items: list[Any]) -> None:
         self.items = items
@@ -90,14 +96,11 @@ class Members:
         for item in items:
             groups.setdefault(kind(item), []).append(item)
         self.groups = {name: each if name in _NESTED else frozenset(each) for name, each in groups.items()}
-        self.strings = self.groups.get("string", ())
 
     def has(self, value: Any) -> Truth:
         name = kind(value)
-        if name is None:
-            return None
-        if name not in self.groups:
-            return False if self.groups.keys() <= {"null"} else None
+        if name is None or name not in self.groups:
+            return False if name and self.groups.keys() <= {"null"} else None
         return member(value, self.groups[name]) if name in _NESTED else value in self.groups[name]
 
 

@@ -13,7 +13,7 @@ from google.adk.workflow import BaseNode
 
 from hexgate.adapters.google.enforce import adk_internals, nodes, subjects
 from hexgate.adapters.google.enforce.subjects import CODE_EXECUTION
-from hexgate.adapters.google.enforce.tools import BareFunction
+from hexgate.adapters.google.enforce.tools import ToolList
 from hexgate.analysis.surface import Kind
 from hexgate.policy.engine.routing import HANDOFF
 from hexgate.runtime import call
@@ -90,8 +90,8 @@ def _held(node: BaseNode) -> Iterator[BaseNode]:
 
 
 def _tool(tool: Any, owner: str, seen: set[tuple[str, str]]) -> Iterator[Part]:
-    if isinstance(tool, BareFunction):
-        tool = tool.tool
+    if isinstance(tool, ToolList):
+        (tool,) = tool.tools
     if isinstance(tool, adk_internals.ComputerUseToolset):
         yield Part("built_in", "computer_use", owner, tool)
     if isinstance(tool, BaseToolset):

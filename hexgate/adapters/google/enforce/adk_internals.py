@@ -11,8 +11,8 @@ import importlib
 import inspect
 import sys
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
-from dataclasses import dataclass, field
 from functools import cache, lru_cache
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 from weakref import WeakValueDictionary
 
@@ -60,7 +60,7 @@ NEEDED = {
     "tools.computer_use.computer_use_toolset": "ComputerUseToolset",
     "tools.function_tool": "FunctionTool._spec FunctionTool._ignore_params FunctionTool._preprocess_args"
     " FunctionTool._preprocess_args_with_validation FunctionTool._should_run_generator_as_node"
-    " FunctionTool._invoke_callable FunctionTool._get_mandatory_args",
+    " FunctionTool._invoke_callable FunctionTool._get_mandatory_args FunctionTool._require_confirmation",
     "tools.google_api_tool.google_api_tool": "GoogleApiTool._rest_api_tool",
     "tools.openapi_tool.openapi_spec_parser.rest_api_tool": "RestApiTool._operation_parser",
     "tools.skill_toolset": "LoadSkillTool._toolset LoadSkillResourceTool RunSkillScriptTool SkillToolset._get_skill",
@@ -228,6 +228,11 @@ def required_parameters(tool: FunctionTool) -> list[str]:
     return tool._get_mandatory_args()
 
 
+def runs_unasked(tool: BaseTool) -> bool:
+    """Whether it is a plain function that ADK runs with no confirmation first."""
+    return type(tool) is FunctionTool and tool._require_confirmation is False
+
+
 def is_adks_own(thing: object) -> bool:
     return (getattr(thing, "__module__", None) or "").startswith("google.adk.")
 
@@ -332,15 +337,14 @@ def local_skill(tool: BaseTool, name: str) -> Any:
 # What is changed. Each docstring names the route that the change closes, or the promise that it keeps.
 
 
-@dataclass(slots=True)
 class Marks:
     """What Hexgate notes on one of ADK's contexts, which lasts for one call or one node."""
 
-    reached_gate: bool = False
-    next_node_is_decided: bool = False
+    reached_gate = False
+    next_node_is_decided = False
     refusal: object = None
     in_place_of_result: object = None
-    made_up: Mapping[str, Any] = field(default_factory=dict)
+    made_up: Mapping[str, Any] = MappingProxyType({})
 
 
 def marks_of(context: Context) -> Marks:
@@ -481,6 +485,10 @@ def _copy_with(original: T, attributes: Mapping[str, Any]) -> T:
     return duplicate
 
 
+# ADK's `AutoTracingPlugin` traces all code that a public attribute leads to, which would include the signing key.
+_GATE = "_hexgate"
+
+
 class _ToolGate(Protocol):
     async def run_async(self, *, args: dict[str, Any], tool_context: Context) -> Any: ...
 
@@ -489,14 +497,14 @@ class _ToolGate(Protocol):
 
 def tool_behind(gate: _ToolGate, tool: BaseTool) -> BaseTool:
     """A copy of the tool that runs only through `gate`. Callbacks can be silenced, and `run_async` cannot."""
-    attributes = {"hexgate": gate, "run_async": gate.run_async}
+    attributes = {_GATE: gate, "run_async": gate.run_async}
     if type(tool) is not FunctionTool:
         return _copy_with(tool, attributes | {"process_llm_request": gate.process_llm_request})
     return _copy_with(tool, {"_get_declaration": QuickDeclaration(tool)} | vars(tool) | attributes)
 
 
 def gate_on(tool: BaseTool) -> Any:
-    return vars(tool).get("hexgate")
+    return vars(tool).get(_GATE)
 
 
 class QuickDeclaration:

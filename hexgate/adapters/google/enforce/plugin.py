@@ -196,7 +196,9 @@ class HexgatePlugin(BasePlugin):
         if isinstance(tool, BaseTool):
             return self.gated_tool(tool)
         gated = self.gated_tool(FunctionTool(tool))
-        return tools.BareFunction(gated) if has_tasks else gated
+        # In a reply that also delegates a task, ADK runs an entry that has a `name` before the task, and any
+        # other after it. A function has no `name`, and a list of tools has none either.
+        return tools.ToolList([gated]) if has_tasks else gated
 
     def _run_plugin(self, invocation: InvocationContext) -> RunPlugin | None:
         for plugin in invocation.plugin_manager.plugins:

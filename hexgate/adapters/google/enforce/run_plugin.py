@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from google.adk.agents import BaseAgent, LlmAgent
 from google.adk.agents.context import Context
@@ -13,20 +13,21 @@ from google.adk.agents.invocation_context import InvocationContext
 from google.adk.code_executors import BuiltInCodeExecutor
 from google.adk.events import Event
 from google.adk.models import LlmRequest, LlmResponse
-from google.adk.tools import BaseTool
+from google.adk.tools import BaseTool, FunctionTool
 from google.genai import types
 
 from hexgate.adapters.google.enforce import adk_internals, model_tools, tool_callbacks
 from hexgate.adapters.google.enforce.adk_run import AdkRun, RunHolder
 from hexgate.adapters.google.enforce.code import gated_executor
 from hexgate.adapters.google.enforce.nodes import gate_nodes
-from hexgate.adapters.google.enforce.tools import GatedTools, gated
+from hexgate.adapters.google.enforce.tools import GatedTools, ToolList, gated
 from hexgate.adapters.google.observe import content
 from hexgate.adapters.google.resume.waiting import waiting_message
 from hexgate.gate.observer import Content, Source
 from hexgate.policy.engine.flow_rules import REMOTE_AGENT
 
 STOPPED = "HEXGATE_RUN_STOPPED"
+_FEW_TOOLS = 2
 
 
 def said(text: str) -> types.Content:
@@ -117,10 +118,11 @@ class RunPlugin(RunHolder):
             return LlmResponse(content=words, error_code=STOPPED, error_message=message)
         if agent in self._live_agents and llm_request.contents:
             await content.observe_message(self.run, invocation, llm_request.contents[-1])
-        if not isinstance(invocation.agent, LlmAgent):
+        replay, own = self.adk_run.replay, invocation.agent
+        if replay and isinstance(own, LlmAgent) and (reply := replay.reply(own)):
+            return reply
+        if self._last_before_model not in getattr(own, "canonical_before_model_callbacks", ()):
             await self._last_before_model(callback_context, llm_request)
-        elif self.adk_run.replay:
-            return self.adk_run.replay.reply(invocation.agent)
         return None
 
     async def after_model_callback(self, *, callback_context: Context, llm_response: LlmResponse) -> None:
@@ -174,10 +176,16 @@ class RunPlugin(RunHolder):
             model_tools.hide_impossible_tools(self.adk_run, request)
 
     def _for_this_run(self, agent: LlmAgent, invocation: InvocationContext) -> LlmAgent:
-        fields: dict[str, Any] = {
-            "before_model_callback": [*agent.canonical_before_model_callbacks, self._last_before_model],
-            "canonical_tools": partial(self._gated_tools, agent),
-        }
+        """The agent, or a copy of it with what this run needs. Most agents need nothing."""
+        fields: dict[str, Any] = {}
+        # What the application's callbacks add to a request is decided after the last of them.
+        if tool_callbacks.come_between(invocation, "before_model_callback"):
+            fields["before_model_callback"] = [
+                *agent.canonical_before_model_callbacks,
+                self._last_before_model,
+            ]
+        if may_replay := _may_replay(invocation):
+            fields["canonical_tools"] = partial(self._gated_tools, agent)
         if agent.after_tool_callback:
             fields["after_tool_callback"] = [
                 tool_callbacks.skip_if_refused,
@@ -185,15 +193,18 @@ class RunPlugin(RunHolder):
             ]
         if agent.code_executor and not isinstance(agent.code_executor, BuiltInCodeExecutor):
             fields["code_executor"] = gated_executor(agent.code_executor, self.adk_run)
-        if invocation.memory_service is not None:
+        if len(agent.tools) > _FEW_TOOLS and all(type(tool) is FunctionTool for tool in agent.tools):
+            # For each request, ADK starts a task for each entry. One entry gives the same request.
+            fields["tools"] = [ToolList(cast(list[BaseTool], agent.tools))]
+        elif invocation.memory_service is not None:
             fields["tools"] = [model_tools.gated_preload(tool, self.adk_run) for tool in agent.tools]
         live = invocation.live_request_queue is not None and agent.mode != "single_turn"
         cfc = invocation.run_config is not None and invocation.run_config.support_cfc
-        if live or cfc or (_may_replay(invocation) and not _has_lone_search(agent)):
+        if live or cfc or (may_replay and not _has_lone_search(agent)):
             fields["tools"] = [*fields.get("tools", agent.tools), _RequestHook(self, live=live or cfc)]
         if live and not cfc:
             self._live_agents.add(agent.name)
-        return adk_internals.agent_with(agent, fields)
+        return adk_internals.agent_with(agent, fields) if fields else agent
 
     async def _gated_tools(self, agent: LlmAgent, ctx: Any = None) -> list[BaseTool]:
         return [gated(tool, self.adk_run.gate) for tool in await agent.canonical_tools(ctx)]
@@ -227,7 +238,8 @@ class RunPlugin(RunHolder):
 
     def _note_names(self, agent: str, offered: Iterable[BaseTool]) -> None:
         tools = [tool for tool in offered if type(tool) is not _RequestHook]
-        names, clashes = {tool.name for tool in tools}, set[str]()
+        names = {tool.name for tool in tools}
+        clashes: set[str] = set()
         if len(names) < len(tools):
             distinct = {
                 (tool.name, id(getattr(tool, "func", tool)))

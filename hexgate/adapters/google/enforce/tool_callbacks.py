@@ -38,9 +38,12 @@ async def before_tool(adk_run: AdkRun, tool: BaseTool, args: dict[str, Any], con
     """Refuse early what could never run, ahead of any confirmation prompt and of any plugin's cached result."""
     if isinstance(tool, adk_internals.TaskAgentTool):
         return None
-    invocation, marks = adk_internals.invocation_of(context), marks_of(context)
+    invocation = adk_internals.invocation_of(context)
     gated, obstacle = gated_by(tool, adk_run.gate), None
-    if come_between(invocation) and (reply := adk_run.reply(invocation)):
+    if not come_between(invocation):
+        if gated and gated.runs_unasked and invocation.live_request_queue is None:
+            return None
+    elif reply := adk_run.reply(invocation):
         # Under bare ADK, the callbacks of one call see what the calls before it have done.
         await reply.all_started()
     if gated is None:
@@ -52,7 +55,7 @@ async def before_tool(adk_run: AdkRun, tool: BaseTool, args: dict[str, Any], con
             )
     else:
         try:
-            marks.made_up = arguments.undeclared(tool, args)
+            marks_of(context).made_up = arguments.undeclared(tool, args)
         except Exception as error:
             obstacle = f"its declaration could not be read ({type(error).__name__})"
         # In live mode, ADK answers this call without running the tool.

@@ -54,6 +54,7 @@ class GatedTool:
         self.tool = tool
         self.gate = gate
         self.subject = subjects.subject_of(tool)
+        self.runs_unasked = adk_internals.runs_unasked(tool)
         self._may_run_as_node = adk_internals.may_run_as_node(tool)
         self._is_graph = isinstance(tool, adk_internals.NodeTool) and isinstance(
             tool.node, adk_internals.Workflow
@@ -121,7 +122,8 @@ class GatedTool:
         context: ToolContext,
     ) -> Any:
         # A graph's invocation has no agent, and a call outside any governed run has no invocation.
-        agent, interrupts = invocation and invocation.agent, list[BaseException]()
+        agent = invocation and invocation.agent
+        interrupts: list[BaseException] = []
 
         async def execute(passed: dict[str, Any]) -> Any:
             if invocation is None:
@@ -191,7 +193,7 @@ class GatedTool:
     def _obeys_rejection(self) -> bool:
         """Whether ADK's own code asks for the confirmation. An application's function could do anything."""
         return not isinstance(
-            self.tool, FunctionTool | adk_internals.NodeTool
+            self.tool, (FunctionTool, adk_internals.NodeTool)
         ) and not arguments.is_customised(self.tool)
 
     @cached_property
@@ -268,15 +270,12 @@ class GatedTools(dict[str, BaseTool]):
         return self[name] if name in self else default  # noqa: SIM401
 
 
-class BareFunction(BaseToolset):
-    """Holds the gated tool for a function, and has no `name`, as the function has none.
+class ToolList(BaseToolset):
+    """Gated tools that stand as one entry among an agent's tools."""
 
-    When a reply also delegates a task, ADK runs the tools that have a name before the task, and the others after it.
-    """
-
-    def __init__(self, tool: BaseTool) -> None:
+    def __init__(self, tools: list[BaseTool]) -> None:
         super().__init__()
-        self.tool = tool
+        self.tools = tools
 
     async def get_tools(self, readonly_context: ReadonlyContext | None = None) -> list[BaseTool]:
-        return [self.tool]
+        return self.tools

@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench console
+.PHONY: demo test test-core lint bench console
 
 demo: $(VENV)/.run
 	$(BIN)/python examples/devops_google.py $(ARGS)
 
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 $(ARGS)
+
+test-core: $(VENV)/.dev
+	$(BIN)/python -m pytest -q tests/gate tests/policy/test_routing.py tests/policy/test_rules.py $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

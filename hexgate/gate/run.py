@@ -18,12 +18,13 @@ from hexgate.gate.counts import Counts
 from hexgate.gate.guards import Refuse, Rewrite
 from hexgate.gate.observer import Content, Source, Status
 from hexgate.gate.order import Reply
-from hexgate.gate.permit import Permit, reports_failure
+from hexgate.gate.permit import Permit
 from hexgate.gate.refusals import Refusal, ToolError
 from hexgate.gate.resume import UNCLAIMED, Resume
 from hexgate.gate.state import RunState, log_failure
 from hexgate.runtime.call import Kind, Subject
 from hexgate.runtime.context import current_scope
+from hexgate.runtime.failure import reports_failure
 from hexgate.runtime.threads import result_of
 from hexgate.store import StoreError, Transaction, Work
 

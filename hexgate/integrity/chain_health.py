@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import logging
 import threading
+from weakref import WeakKeyDictionary
 
 from hexgate.audit import VerificationError, lines, records
 from hexgate.audit.lines import Link
 from hexgate.audit.records import ChainRow
 from hexgate.audit.verification import Checker
 from hexgate.signing import SigningKey
-from hexgate.store import Transaction
+from hexgate.store import Store, Transaction
 
 logger = logging.getLogger("hexgate")
 
@@ -27,10 +28,10 @@ class ChainHealth:
         self._checked = 0.0
         self._lock = threading.Lock()
 
-    def refresh(self, tx: Transaction, key: SigningKey, now: float) -> None:
-        """Check the newest records of this key's chains, if it is time to."""
+    def checked(self, tx: Transaction, key: SigningKey, now: float) -> bool | None:
+        """`intact`, after a check of the newest records of this key's chains if it is time for one."""
         if 0 <= now - self._checked < CHECK_SECONDS or self.intact is False or not self._lock.acquire(False):
-            return
+            return self.intact
         try:
             own = [row for row in records.chains(tx) if row.name.startswith(key.public.fingerprint)]
             for row in own:
@@ -42,6 +43,7 @@ class ChainHealth:
             logger.error("The audit log was changed: %s", error)
         finally:
             self._lock.release()
+        return self.intact
 
     def _check(self, tx: Transaction, key: SigningKey, row: ChainRow, room: int) -> None:
         if row.tag != lines.head_tag(key, row.name, row.sealed, row.head):
@@ -62,3 +64,11 @@ class ChainHealth:
         if page[0][2] != lines.record_tag(key, end):
             raise VerificationError("was not written with the signing key", f"{row.name}:{end.seq}")
         self._reached[row.name] = end
+
+
+_by_store: WeakKeyDictionary[Store, dict[str, ChainHealth]] = WeakKeyDictionary()
+
+
+def chain_health(store: Store, key: SigningKey) -> ChainHealth:
+    """One for each store and key, so that a runner built for each request does not check the same records again."""
+    return _by_store.setdefault(store, {}).setdefault(key.public.fingerprint, ChainHealth())

@@ -10,7 +10,6 @@ from hexgate.audit.writer import Writer
 from hexgate.integrity import Detector, stored
 from hexgate.integrity import sql as rows
 from hexgate.integrity.baselines import SYNC_SECONDS, Baselines
-from hexgate.integrity.chain_health import ChainHealth
 from hexgate.integrity.scores import WEIGHTS, checked_weights
 from hexgate.integrity.screening import Screen
 from hexgate.integrity.sessions import SessionId
@@ -36,7 +35,6 @@ class Monitor:
         self.topology, self._document = topology.document(self.weights, self.capabilities)
         self.authors = {"user", topology.root, *(member.name for member in topology.members)}
         self.baselines = Baselines(topology.root)
-        self.chain = ChainHealth()
         self.owed: dict[SessionId, list[dict[str, Any]]] = {}
         self._published = 0.0
 

@@ -22,6 +22,7 @@ from hexgate.gate.observer import Content, Decided, Observer, RunInfo, Source, S
 from hexgate.integrity import Finding, Severity, conduct, scan, scan_message, sessions
 from hexgate.integrity import sql as rows
 from hexgate.integrity.baselines import DRIFT_ALERT, Baseline
+from hexgate.integrity.chain_health import chain_health
 from hexgate.integrity.detection.results import small_text
 from hexgate.integrity.detection.scanner import scan_commands
 from hexgate.integrity.monitor import Monitor
@@ -73,6 +74,7 @@ class IntegrityObserver(Observer):
         self._state: Session | None = None
         self._body: str | None = None
         self._baseline: Baseline | None = None
+        self._chain_intact: bool | None = None
         self._found: list[dict[str, Any]] = []
         self._began = time.time()
         self._reasoning: dict[str | None, conduct.Reasoning] = {}
@@ -162,9 +164,9 @@ class IntegrityObserver(Observer):
         self._survey(tx, time.time())
 
     def _survey(self, tx: Transaction, now: float) -> None:
-        monitor = self._monitor
-        monitor.chain.refresh(tx, self._run.keyring.writer.key, now)
-        self._baseline = monitor.baselines.get(tx, self._id.app, self._roles, now)
+        key = self._run.keyring.writer.key
+        self._chain_intact = chain_health(self._run.store, key).checked(tx, key, now)
+        self._baseline = self._monitor.baselines.get(tx, self._id.app, self._roles, now)
 
     def _keep(self, state: Session, body: str) -> None:
         with self._lock:
@@ -215,7 +217,7 @@ class IntegrityObserver(Observer):
         state.agent, state.topology, state.chain_intact = (
             self._run.agent,
             monitor.topology,
-            monitor.chain.intact,
+            self._chain_intact,
         )
         result = assess(state, monitor.weights, monitor.capabilities)
         state.level = result.level

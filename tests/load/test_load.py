@@ -57,6 +57,8 @@ async def test_a_thousand_aborted_runs_leave_no_caller_behind():
             for _ in range(1 + number % 2):
                 await anext(events)
     del events
+    # The last runs are held until what they counted is written.
+    runner.control.store.deferred.flush()
     await asyncio.sleep(0)
     gc.collect()
 

@@ -1,7 +1,8 @@
 """Every private name of ADK that Hexgate relies on, and every change that it makes to one of ADK's objects.
 
 `NEEDED` lists the names, and a gate is not built if one is missing. A new ADK release is checked against this
-file. No class or module of ADK is ever changed: each patch is on one object, which is a copy where it can be.
+file. No class of ADK is changed here: each patch is on one object, which is a copy where it can be.
+Tracing, in `observe/tracing.py`, is the exception, because OpenInference instruments ADK as a whole.
 """
 
 from __future__ import annotations

@@ -25,10 +25,10 @@ from hexgate.adapters.google.enforce.adk_internals import marks_of
 from hexgate.adapters.google.enforce.adk_run import AdkGate, AdkRun, runs_of, split_event
 from hexgate.adapters.google.resume.branches import halt
 from hexgate.gate.action import Action, Arguments, NoEffect, Translator
-from hexgate.gate.permit import reports_failure
 from hexgate.gate.refusals import Refusal
 from hexgate.policy.engine.routing import HANDOFF, route
 from hexgate.policy.engine.tree import is_reserved
+from hexgate.runtime.failure import reports_failure
 
 
 def gated(tool: BaseTool, gate: AdkGate) -> BaseTool:

@@ -19,6 +19,7 @@ from hexgate.identity.errors import log_failure
 from hexgate.identity.lease import Lease, LeaseState
 from hexgate.identity.wire import Clock
 from hexgate.runtime import UsageError
+from hexgate.runtime.failure import reports_failure
 from hexgate.runtime.threads import in_thread
 from hexgate.signing import SigningKey
 
@@ -114,7 +115,7 @@ class MoltbotDenLiveness(BasePlugin):
         # When another callback answers for a tool that raised, ADK reports the same call here as well.
         if not self._report_quality or _is_refusal(result) or tool_context.function_call_id in self._raised:
             return
-        self._report(tool, "error" if _is_error(result) else None)
+        self._report(tool, "error" if reports_failure(result) else None)
 
     async def on_tool_error_callback(
         self, *, tool: BaseTool, tool_args: dict[str, Any], tool_context: ToolContext, error: Exception
@@ -132,15 +133,3 @@ class MoltbotDenLiveness(BasePlugin):
 def _is_refusal(result: object) -> bool:
     values = result.values() if isinstance(result, Mapping) else [result]
     return any(isinstance(value, str) and value.startswith(_REFUSALS) for value in values)
-
-
-def _is_error(result: object) -> bool:
-    if not isinstance(result, Mapping):
-        return False
-    # A result may hold values, such as arrays, that raise when asked whether they are true or equal.
-    error, status = result.get("error"), result.get("status")
-    return (
-        (isinstance(error, str | Mapping | list | int) and bool(error))
-        or (isinstance(status, str) and status == "error")
-        or any(result.get(flag) is True for flag in ("isError", "is_error"))
-    )

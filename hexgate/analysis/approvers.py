@@ -9,7 +9,7 @@ from itertools import combinations, product
 from hexgate.analysis.findings import Finding, warning
 from hexgate.policy import PolicySet
 from hexgate.policy.engine.flow_rules import sinks_for
-from hexgate.policy.engine.tree import ADMISSION, Role, Sink, Tier, is_reserved
+from hexgate.policy.engine.tree import SINGLE_KEYS, Role, Sink, Tier, is_reserved
 from hexgate.policy.faults import quoted
 from hexgate.policy.names import CARRIERS, prefix_of
 
@@ -36,7 +36,7 @@ def _calls(role: Role, sinks: Iterable[Sink]) -> Iterator[tuple[str, str | None]
     """The tool and route of each call that two rules could hold. A glob stands for the names that fit it."""
     rules = (name for name, rule in role.rules.items() if _listing(rule.tiers))
     for name in dict.fromkeys((*rules, *(sink.tool for sink in sinks))):
-        if is_reserved(name) and name != ADMISSION:
+        if is_reserved(name) and name not in SINGLE_KEYS.values():
             yield CARRIERS.get(prefix_of(name), name.partition(":")[2]), name
         else:
             yield name, None

@@ -9,10 +9,11 @@ from decimal import Decimal
 from typing import Any
 
 from hexgate.policy import Plan, PolicySet
-from hexgate.policy.engine.facts import FACTS, LIMITS, TRUST
+from hexgate.policy.engine.facts import FACTS, LIMITS, LOOKUP, NOW, TRUST
 from hexgate.policy.engine.flow_rules import FINDINGS, FLOW, fits
+from hexgate.policy.engine.times import seconds_of
 from hexgate.policy.engine.tree import Sink
-from hexgate.policy.engine.values import kind
+from hexgate.policy.engine.values import MISSING, kind
 from hexgate.policy.faults import quoted, suggest
 from hexgate.policy.names import named_call
 from hexgate.runtime import Call, HexgateContext, UsageError
@@ -44,14 +45,35 @@ def make_call(
 
     `facts` changes that, by name: `run.tool_calls` or any other fact that expressions read, `used.calls`
     and `used.args.amount` for budgets, `trusted`, `flow.untrusted` for the arguments that came from a third
-    party, and `flow.private` for the tools whose data they hold. Raises `UsageError` for any other.
+    party, and `flow.private` for the tools whose data they hold. `lookup.order` or `lookup.order.total` gives
+    a lookup's result, which is otherwise unknown, and `now` an ISO 8601 time. Raises `UsageError` for any other.
 
     `kind` says what the name stands for, where the name alone does not: `tool`, `control` or `agent_tool`.
     """
     caller = HexgateContext(user_id=user, user_roles=roles, attributes=attributes)
     call = named_call(policy, tool, args or {}, caller, agent, kind)
     plan = policy.plan(caller.user_roles, call.tool, call.route)
-    return call._replace(facts=_facts(plan, dict(facts or {})))
+    given = dict(facts or {})
+    looked_up = {name: given.pop(name) for name in list(given) if name.startswith(f"{LOOKUP}.")}
+    for name in {path.split(".")[1] for path in looked_up} - policy.tree.lookups.keys():
+        raise UsageError(f"there is no lookup {quoted(name)}; {suggest(name, policy.tree.lookups)}")
+    found: dict[str, Any] = {LOOKUP: lookup_results(looked_up)}
+    if NOW in given and found.setdefault(NOW, seconds_of(given.pop(NOW))) is None:
+        raise UsageError("the fact `now` is a time with a zone, such as 2027-01-31T09:00:00Z")
+    return call._replace(facts=_facts(plan, given) | found)
+
+
+def lookup_results(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Each lookup's result, put together from the values at paths such as `lookup.order.total`."""
+    results: dict[str, Any] = {}
+    for path in sorted(values):
+        *outer, last = path.split(".")[1:]
+        holder = results
+        for name in outer:
+            holder[name] = dict(holder[name]) if isinstance(holder.get(name), dict) else {}
+            holder = holder[name]
+        holder[last] = values[path]
+    return {name: MISSING if result is None else result for name, result in results.items()}
 
 
 def budget_name(limit: Limit) -> str:

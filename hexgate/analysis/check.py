@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from hexgate.analysis.approvers import clashing_approvers
+from hexgate.analysis.code_arguments import text_tests_of_code
 from hexgate.analysis.default_role import wide_default
 from hexgate.analysis.findings import Finding, in_order
 from hexgate.analysis.fit import misfits
@@ -23,6 +24,7 @@ def check(policy: PolicySet, surface: Surface | None = None) -> list[Finding]:
     own = [
         *map(Finding, policy.warnings),
         *dead_rules(policy),
+        *text_tests_of_code(policy),
         *wide_default(policy),
         *clashing_approvers(policy),
     ]

@@ -79,7 +79,7 @@ def _is_covered(policy: PolicySet, default: Role, given: Rule, role: Role, own: 
         for tier in own.tiers:
             stricter = STRICTNESS[tier.mode] > STRICTNESS[granting.mode]
             # A fresh run has room for one call, but not for any amount.
-            capped = any(limit.argument or limit.max < 1 for limit in tier.limits)
+            capped = any(limit.argument or limit.reads or limit.max == 0 for limit in tier.limits)
             if stricter or capped or any(earlier.outranks(tier) for earlier in covering):
                 break
             covering.append(tier)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from hexgate.policy.engine.budgeting import amount_of, cap_of, value_at, value_of
+from hexgate.runtime.decision import SCOPES, Limit
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -11,7 +13,7 @@ from hexgate.policy import PolicySet
 from hexgate.policy.engine import expressions as x
 from hexgate.policy.engine.facts import LIMITS, TRUST
 from hexgate.policy.engine.flow_rules import FINDINGS, FLOW
-from hexgate.policy.engine.judges import amount_of, describe
+from hexgate.policy.engine.judges import describe
 from hexgate.policy.engine.tree import Constraint, Forbid, Role, Rule, Tier
 from hexgate.policy.engine.values import MISSING, Truth, settle
 from hexgate.policy.faults import Span
@@ -29,7 +31,7 @@ class Step:
     `missing` what it could not.
     """
 
-    kind: Literal["forbid", "role", "rule", "tier", "constraint", "limit", "trust", "flow"]
+    kind: Literal["forbid", "role", "rule", "tier", "constraint", "limit", "trust", "hide", "flow"]
     text: str
     holds: Truth
     span: Span
@@ -145,6 +147,12 @@ class _Asking:
             yield Step("trust", text, met, tier.span)
         for limit in tier.limits:
             used, amount = facts.get(LIMITS, {}).get(limit, 0), amount_of(limit, self.call.args)
-            fits = None if amount is None else used + amount <= limit.max
+            cap, has_owner = cap_of(limit, self.call), limit.per in SCOPES or value_of(limit, self.call) is not None
+            fits = None if amount is None or cap is None or not has_owner else used + amount <= cap
+            read = {path: value_at(path, self.call) for path in limit.reads}
+            values = {path: plain(value) for path, value in read.items() if value is not MISSING}
             shown = int(used) if used == int(used) else float(used)
-            yield Step("limit", str(limit), fits, tier.span, (), {budget_name(limit): shown})
+            missing = tuple(path for path in read if path not in values)
+            yield Step("limit", str(limit), fits, tier.span, (), {budget_name(limit): shown} | values, missing)
+        if tier.hide:
+            yield Step("hide", ", ".join(tier.hide), True, tier.span)

@@ -14,6 +14,7 @@ from hexgate.analysis.signatures import Misfit, Signature
 from hexgate.analysis.surface import Ability, Surface
 from hexgate.policy import PolicySet
 from hexgate.policy.engine import expressions as x
+from hexgate.policy.engine.facts import LOOKUP
 from hexgate.policy.engine.flow_rules import UNTRUSTED_UNLESS_NAMED, fits
 from hexgate.policy.engine.patterns import glob_matches, is_glob
 from hexgate.policy.engine.policy_set import can_grant
@@ -30,7 +31,7 @@ def misfits(policy: PolicySet, surface: Surface) -> list[Finding]:
     fit = _Fit(policy, surface)
     # Finding the closest name is slow, and a policy that is for another agent can have thousands.
     unknown = islice(fit.unknown_names(), MAX_FAULTS)
-    return in_order([*unknown, *fit.unruled(), *fit.arguments(), *fit.sinks(), *fit.ungated()])
+    return in_order([*unknown, *fit.unruled(), *fit.arguments(), *fit.lookups(), *fit.sinks(), *fit.ungated()])
 
 
 class _Fit:
@@ -143,6 +144,8 @@ class _Fit:
             for limit in tier.limits:
                 for name, role in tools.items() if limit.argument else ():
                     yield from self._placed(self._summed(name, limit.argument or ()), tier.span, name, role)
+                for name, role in tools.items() if limit.per.startswith("args.") else ():
+                    yield from self._placed(self._lacking(name, tuple(limit.per.split(".")[1:])), tier.span, name, role)
             # A bare name is masked at any depth, so it is wrong only for tools whose arguments are all flat.
             for path in tier.redact:
                 fields = tuple(path.split("."))
@@ -165,6 +168,17 @@ class _Fit:
 
     def _placed(self, found: Iterable[Misfit], span: Span, tool: str, role: Role) -> Iterator[Finding]:
         return (error(each.code, each.message, span, each.help, self._example(tool, role)) for each in found)
+
+    def lookups(self) -> Iterator[Finding]:
+        """A lookup that is given an argument which the tool lacks is never made."""
+        lookups = self.policy.tree.lookups
+        for name in self.tools if lookups else ():
+            plans = (self.policy.plan((role.name,), name, self.routes[name]) for role in self.roles)
+            read = {path.split(".")[1] for plan in plans for path in plan.facts if path.startswith(LOOKUP)}
+            signature = Signature(name, self._place(name), self.policy.compiler(None))
+            for lookup in map(lookups.__getitem__, sorted(read)):
+                for each in (each for argument in lookup.arguments for each in signature.misfits(argument)):
+                    yield warning(each.code, each.message, lookup.node.within(*each.at), each.help)
 
     def sinks(self) -> Iterator[Finding]:
         """A sink that names an argument which none of its tools has would protect nothing."""

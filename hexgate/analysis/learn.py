@@ -13,7 +13,7 @@ from hexgate.analysis.writing import comment, expression, is_nameable, literal, 
 from hexgate.policy import parse_policy_set
 from hexgate.policy.engine.policy_set import MAX_JUDGED_ROLES
 from hexgate.policy.engine.tree import (
-    ADMISSION,
+    SINGLE_KEYS,
     AGENT_KEYS,
     DEFAULT_ROLE,
     SKILL_KEYS,
@@ -123,9 +123,8 @@ def _blocks(role: str, uses: dict[_Use, _Seen]) -> Iterator[str]:
     for use, seen in uses.items():
         prefix, _, target = use.key.partition(":")
         block, way = _BLOCKS.get(f"{prefix}:", ("", "")) if target else ("", "")
-        block, name = (
-            (block, target) if block else ("admission", "") if use.key == ADMISSION else ("tools", use.key)
-        )
+        single = ((own, "") for own, key in SINGLE_KEYS.items() if key == use.key)
+        block, name = (block, target) if block else next(single, ("tools", use.key))
         blocks.setdefault(block, {}).setdefault(name, []).append(list(_tier(role, use, seen, way)))
     for block, rules in blocks.items():
         yield f"    {block}:"

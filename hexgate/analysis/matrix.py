@@ -8,7 +8,8 @@ from typing import Any
 
 from hexgate.analysis.surface import Surface
 from hexgate.policy import PolicySet
-from hexgate.policy.engine.tree import STRICTNESS, Role, Rule
+from hexgate.policy.engine.expressions import Junction
+from hexgate.policy.engine.tree import STRICTNESS, Constraint, Role, Rule
 from hexgate.policy.faults import Span
 from hexgate.policy.names import route_ahead
 from hexgate.runtime import FREE, Outcome
@@ -92,8 +93,17 @@ def _cell(role: Role, rules: list[Rule], route: str | None, conditions: list[str
     for tier in (tier for rule in rules for tier in rule.tiers):
         own = [*(each.text for each in tier.constraints), *(f"at most {each}" for each in tier.limits)]
         own += [f"trust tier {tier.trust.min_tier}"] if tier.trust else []
+        own += [f"hides {', '.join(tier.hide)}"] if tier.hide else []
+        if own[1:]:
+            own[: len(tier.constraints)] = map(_bracketed, tier.constraints)
         conditions += [f"{tier.mode}: {' and '.join(own)}"] if own else []
     return Cell(tuple(sorted(modes, key=STRICTNESS.__getitem__)), tuple(conditions), rules[0].span)
+
+
+def _bracketed(constraint: Constraint) -> str:
+    """Its text, fit to stand beside an `and`."""
+    condition = constraint.condition
+    return f"({constraint.text})" if isinstance(condition, Junction) and condition.op == "or" else constraint.text
 
 
 def _modes(rule: Rule) -> list[Outcome]:

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from hexgate.policy.engine.budgeting import amount_of, cap_of, value_at, value_of
+from hexgate.runtime.decision import SCOPES, Limit
+from hexgate.policy.engine.flow_rules import FLOW
+from hexgate.policy.engine.values import field_of
 from collections import Counter, deque
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -10,7 +14,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from hexgate.analysis.calls import worst_facts
+from hexgate.analysis.calls import lookup_results, worst_facts
 from hexgate.analysis.explain import Step, explain
 from hexgate.analysis.traffic import Record, policy_outcome, ran, root_of
 from hexgate.audit.lines import record_id
@@ -18,8 +22,8 @@ from hexgate.audit.reading import time_of
 from hexgate.audit.secrets import MASK
 from hexgate.policy import Plan, PolicySet
 from hexgate.policy.engine import routing
-from hexgate.policy.engine.facts import FACTS, LIMITS, TRUST
-from hexgate.policy.engine.judges import EXACT, amount_of
+from hexgate.policy.engine.budgeting import EXACT, amount_of
+from hexgate.policy.engine.facts import FACTS, LIMITS, LOOKUP, NOW, TRUST
 from hexgate.policy.engine.tree import ADMISSION
 from hexgate.policy.engine.values import MISSING
 from hexgate.policy.names import AGENT_TOOL, is_plain_name, recorded_subject
@@ -119,8 +123,8 @@ class _Replayer:
             args = _blanked(args, path.split("."))
         caller = self._caller(record)
         plan = policy.plan(caller.user_roles, tool, route)
-        facts = self._facts(plan, record) if plan.facts or plan.limits or plan.bars else NO_FACTS
-        decision = policy.evaluate(Call(tool, args, caller, agent, route, facts))
+        call = Call(tool, args, caller, agent, route)
+        decision = policy.evaluate(self._with_facts(call, plan, record) if plan.facts or plan.limits or plan.bars else call)
         ruling = decision.ruling
         if ruling.limits and (ruling.outcome is Outcome.ALLOW or ran(record)):
             self._budgets.spend(decision, record)
@@ -149,15 +153,20 @@ class _Replayer:
             self._callers[key] = caller
         return caller
 
-    def _facts(self, plan: Plan, record: Record) -> dict[str, Any]:
+    def _with_facts(self, call: Call, plan: Plan, record: Record) -> Call:
         facts: dict[str, Any] = {TRUST: dict.fromkeys(plan.bars)}
-        facts[LIMITS] = {limit: self._budgets.used(limit, record) for limit in plan.limits}
         recorded = {"run.id": record["run"], "run.agent": root_of(record), **record.get("facts", {})}
         for path in plan.facts:
             root, _, name = path.partition(".")
             if root in FACTS:
                 facts.setdefault(root, {})[name] = recorded.get(path, MISSING)
-        return facts
+        if NOW in plan.facts:
+            facts[NOW] = recorded.get(NOW) or time_of(record).timestamp()
+        if LOOKUP in plan.roots:
+            facts[LOOKUP] = lookup_results({path: _recorded(record, path) for path in plan.facts if path.startswith(LOOKUP)})
+        call = call._replace(facts=facts)
+        facts[LIMITS] = {limit: self._budgets.used(limit, call, record) for limit in plan.limits}
+        return call
 
     def _doubt(self, decision: Decision, plan: Plan, record: Record) -> str | None:
         """Why the log cannot tell the outcome, if it cannot."""
@@ -177,10 +186,16 @@ def _lost(call: Call, record: Record, plan: Plan) -> list[str]:
     """The paths whose values the run had, or could have had, and the record lacks."""
     lost = [f"args.{path}" for path in record.get("masked", ())]
     lost += [f"ctx.{name}" for name, value in call.caller.attributes.items() if value is MISSING]
-    facts = (path.partition(".") for path in plan.facts)
-    return lost + [
-        f"{root}.{name}" for root, _, name in facts if call.facts.get(root, {}).get(name) is MISSING
-    ]
+    facts = (path for path in sorted(plan.facts) if not path.startswith(FLOW))
+    return lost + [path for path in facts if field_of(call.facts, tuple(path.split("."))) is MISSING]
+
+
+def _recorded(record: Record, path: str) -> Any:
+    """A lookup's value at `path`, which the record may hold as part of a larger one."""
+    for known, value in record.get("facts", {}).items():
+        if f"{path}.".startswith(f"{known}.") and known not in record.get("masked_facts", ()):
+            return field_of(value, tuple(path.split(".")[known.count(".") + 1 :]))
+    return MISSING
 
 
 def _decisive(steps: Iterable[Step], lost: list[str]) -> str | None:
@@ -235,8 +250,8 @@ class _Budgets:
     def __init__(self) -> None:
         self._budgets: dict[tuple[Any, ...], _Budget] = {}
 
-    def used(self, limit: Limit, record: Record) -> Decimal:
-        budget = self._of(limit, record)
+    def used(self, limit: Limit, call: Call, record: Record) -> Decimal:
+        budget = self._of(limit, call, record)
         if limit.window:
             start = time_of(record).timestamp() - limit.window
             while budget.entries and budget.entries[0][0] <= start:
@@ -245,13 +260,13 @@ class _Budgets:
 
     def spend(self, decision: Decision, record: Record) -> None:
         for limit in decision.ruling.limits:
-            budget, amount = self._of(limit, record), amount_of(limit, decision.args) or Decimal(0)
+            budget, amount = self._of(limit, decision.call, record), amount_of(limit, decision.args) or Decimal(0)
             budget.total = EXACT.add(budget.total, amount)
             if limit.window:
                 budget.entries.append((time_of(record).timestamp(), amount))
 
-    def _of(self, limit: Limit, record: Record) -> _Budget:
-        key = (limit, *map(record.get, _SUBJECTS[limit.per]))
+    def _of(self, limit: Limit, call: Call, record: Record) -> _Budget:
+        key = (limit, *(map(record.get, _SUBJECTS[limit.per]) if limit.per in SCOPES else [value_of(limit, call)]))
         return self._budgets.get(key) or self._budgets.setdefault(key, _Budget())
 
 

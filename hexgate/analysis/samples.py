@@ -95,7 +95,9 @@ def _for(subject: x.Operand, values: list[Any]) -> Iterator[tuple[x.Path, list[A
         yield subject, values
     elif isinstance(subject, x.Derived) and subject.function == "host":
         yield from _for(subject.of, [f"https://{each}/" for each in values])
-    elif isinstance(subject, x.Derived):
+    elif isinstance(subject, x.Derived) and subject.function == "lower":
+        yield from _for(subject.of, values)
+    elif isinstance(subject, x.Derived) and subject.function == "count":
         sizes = [each for each in values if type(each) is int and 0 <= each <= _MAX_COUNT]
         yield from _for(subject.of, [["x"] * size for size in sizes] or [[]])
 

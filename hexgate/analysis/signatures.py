@@ -37,7 +37,7 @@ class Signature:
             return
         yield from self._mistyped(node, element)
         for child in x.children(node):
-            inner = isinstance(node, x.Quantifier) and child is node.body
+            inner = isinstance(node, x.Quantifier | x.Total) and child is node.body
             yield from self.misfits(child, self._place(node.over, element).element() if inner else element)  # type: ignore[union-attr]
 
     def unknown(self, place: Place, fields: tuple[str, ...], at: x.Range) -> Iterator[Misfit]:
@@ -58,7 +58,15 @@ class Signature:
 
     def _place(self, node: x.Operand, element: Place) -> Place:
         if isinstance(node, x.Derived):
-            return Place.of({"type": "number" if node.function == "count" else "string"})
+            return Place.of({"type": x.DERIVED[node.function]})
+        if isinstance(node, x.Arithmetic | x.Total):
+            return Place.of({"type": "number"})
+        if isinstance(node, x.Index):
+            outer, key = self._place(node.of, element), self._compiler.bound(node.key)
+            name = key.value if isinstance(key, x.Literal) else None
+            if isinstance(name, str):
+                return outer.field(name) or _ANYTHING
+            return outer.element() if outer.kinds == {"list"} else _ANYTHING
         place = self._start(node, element) if isinstance(node, x.Path) else None
         for name in node.fields if isinstance(node, x.Path) else ():
             place = place and place.field(name)
@@ -68,15 +76,22 @@ class Signature:
         match node:
             case x.Compare():
                 yield from self._compared(node, element)
+            case x.TextTest(function="command"):
+                yield from self._need(node.subject, element, {"string", "list"})
+            case x.SqlReads():
+                yield from self._need(node.subject, element, {"string"})
+            case x.Arithmetic():
+                for side in (node.left, node.right):
+                    yield from self._need(side, element, {"number"})
             case x.TextTest():
                 for side in (node.subject, node.argument):
                     yield from self._need(side, element, {"string"})
             case x.InScope():
                 yield from self._need(node.subject, element, {"string"})
-            case x.Quantifier():
+            case x.Quantifier() | x.Total():
                 yield from self._need(node.over, element, {"list"})
             case x.Derived():
-                kinds = {"string"} if node.function == "host" else {"string", "list", "mapping"}
+                kinds = {"string", "list", "mapping"} if node.function == "count" else {"string"}
                 yield from self._need(node.of, element, kinds)
 
     def _compared(self, node: x.Compare, element: Place) -> Iterator[Misfit]:

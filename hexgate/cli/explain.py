@@ -105,7 +105,7 @@ def _assignments(words: Iterable[str]) -> dict[str, Any]:
 
 def _print_step(step: Step, indent: str) -> None:
     text = step.text if step.kind == "constraint" else f"{step.kind} {step.text}"
-    truth = "" if step.kind in ("role", "rule") else f": {_TRUTH[step.holds]}"
+    truth = "" if step.kind in ("role", "rule", "hide") else f": {_TRUTH[step.holds]}"
     click.echo(visible(f"{indent}{text}{truth}  ({step.span.file}:{step.span.line})"))
     for path, value in step.values.items():
         shown = json.dumps(value, ensure_ascii=False, default=str)

@@ -15,6 +15,7 @@ from hexgate.enforcer.options import GateOptions, check_options
 from hexgate.gate.admit import Shared
 from hexgate.gate.gate import Gate
 from hexgate.gate.guards import Guards
+from hexgate.gate.lookups import DEFAULT_SECONDS, Lookups
 from hexgate.gate.observer import Observer, RunInfo
 from hexgate.gate.sources import Accept, FixedPolicy, PolicyFile, PolicySetting, PolicySource
 from hexgate.integrity.monitor import Monitor
@@ -36,12 +37,13 @@ class Assembly:
     def __init__(self, agent: str, topology: Topology | None, options: GateOptions) -> None:
         check_options(options)
         shadow, guards = options.get("shadow", False), Guards(options.get("guards") or ())
+        lookups = Lookups(options.get("lookups") or (), options.get("lookup_timeout", DEFAULT_SECONDS))
         self.hides_tools = options.get("hide_forbidden_tools", False) and not shadow
         self.source = find_policy(
             options.get("policy"),
             agent=agent,
             api_key=options.get("api_key"),
-            accept=partial(_accept, guards),
+            accept=partial(_accept, guards, lookups),
             shadow=shadow,
         )
         export = options.get("exporter")
@@ -61,7 +63,7 @@ class Assembly:
                 telemetry_observer,
             ],
             shared=Shared(
-                options.get("approval_handler"), options.get("on_approval_request"), telemetry.trace_id
+                options.get("approval_handler"), options.get("on_approval_request"), telemetry.trace_id, lookups
             ),
             shadow=shadow,
         )
@@ -110,8 +112,9 @@ def find_policy(
     return FixedPolicy(parse_policy_set("", "<no policy>"))
 
 
-def _accept(guards: Guards, policy: PolicySet) -> None:
+def _accept(guards: Guards, lookups: Lookups, policy: PolicySet) -> None:
     guards.check_names(policy)
+    lookups.check_names(policy)
     telemetry.note_redactions(policy)
     for warning in policy.warnings:
         logger.warning("%s", warning)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from hexgate.audit.exporting import ExportFunction
     from hexgate.enforcer.control import KeySetting, StoreSetting
     from hexgate.gate.guards import GuardFunction
+    from hexgate.gate.lookups import LookupSetting
     from hexgate.gate.sources import PolicySetting
     from hexgate.identity import TrustChecker
     from hexgate.runtime import Decision
@@ -24,6 +25,8 @@ class GateOptions(IntegrityOptions, total=False):
     approval_handler: Callable[[Decision], Any] | None
     on_approval_request: Callable[[ApprovalRequest], Any] | None
     guards: Iterable[GuardFunction] | None
+    lookups: LookupSetting | None
+    lookup_timeout: float
     exporter: ExportFunction | None
     store: StoreSetting
     signing_key: KeySetting

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from hexgate.gate.lookups import Lookups
+from hexgate.policy import Plan
+from hexgate.policy.engine.facts import LOOKUP
 import asyncio
 import contextlib
 import copy
@@ -10,7 +13,7 @@ import logging
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -47,6 +50,7 @@ class Shared:
     approval_handler: Callable[[Decision], Any] | None = None
     on_approval_request: Callable[[ApprovalRequest], Any] | None = None
     trace_id: Callable[[], str | None] = lambda: None
+    lookups: Lookups = field(default_factory=lambda: Lookups(()))
     saw_no_bans: bool = False
 
 
@@ -120,6 +124,8 @@ class Admitter:
                 await result_of(written)
         if (plan.possible or self._info.shadow) and not (unreadable or guard or allowed or state.objection):
             call = await gathered(state, action, call, plan)
+            if plan.facts:
+                call = await self._looked_up(call, plan)
         case = Case(
             call,
             plan,
@@ -136,14 +142,19 @@ class Admitter:
         masked = masker.arguments(call.args)
         return Proposal(action, arguments, case, claim, trail, masker, masked, self._shared.trace_id())
 
+    async def _looked_up(self, call: Call, plan: Plan) -> Call:
+        if LOOKUP not in plan.roots:
+            return call
+        return await self._shared.lookups.gather(self._info.policy, call, plan)
+
     async def _decide(self, reply: Reply, place: Place) -> Committed:
         """Returns a verdict that runs only when the action is first in its line."""
         assert place.proposal is not None
         case = place.proposal.case
         if place.proposal.action.form is not Form.CALL and (case.already_allowed or not case.plan.ruled):
             # No rule has a say, so this needs a record only if it is refused.
-            case = case._replace(ban=await self._find_ban(place.proposal), stopped=self._state.objection)
-            verdict = decide(self._info.policy, case, shadow=self._info.shadow)
+            known = case._replace(ban=await self._find_ban(place.proposal), stopped=self._state.objection)
+            verdict = decide(self._info.policy, known, shadow=self._info.shadow)
             if verdict.decision.allowed:
                 return Committed(verdict)
         if reply.expected > 0 and reply.is_first(place) and not self._in_turn:
@@ -158,7 +169,9 @@ class Admitter:
             committed = (await result_of(place.commit))[place.index]
             if committed.verdict.next is Next.ASK_HANDLER:
                 answer = await self._ask_handler(committed.verdict.decision)
-                place.proposal = place.proposal._replace(case=place.proposal.case._replace(answer=answer))
+                # A person may take an hour, and the records may have changed meanwhile.
+                call = await self._looked_up(case.call, case.plan) if answer.approved else case.call
+                place.proposal = place.proposal._replace(case=case._replace(call=call, answer=answer))
             elif led or not committed.verdict.runs:
                 return committed
             else:

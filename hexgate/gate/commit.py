@@ -6,6 +6,10 @@ order: budgets, the agent's usage, the user's usage, the run's parts, and last t
 
 from __future__ import annotations
 
+from hexgate.policy.engine.budgeting import amount_of, cap_of, value_at, value_of
+from hexgate.runtime.decision import SCOPES, Limit
+from hexgate.gate.recording import facts_read
+from hexgate.audit.secrets import MASK
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -22,11 +26,10 @@ from hexgate.gate.decide import Case, Next, Verdict, decide
 from hexgate.gate.resume import Claim
 from hexgate.gate.state import RunState
 from hexgate.limits import Ban, bans, budgets
-from hexgate.limits.budgets import Bucket, Charge, Tally
+from hexgate.limits.budgets import Bucket, Charge, Resolved, Tally
 from hexgate.limits.retry import with_retry_time
-from hexgate.policy.engine.compiler import field_of
-from hexgate.policy.engine.facts import LIMITS
-from hexgate.policy.engine.values import MISSING
+from hexgate.policy.engine.facts import LIMITS, NOW
+from hexgate.policy.engine.values import MISSING, field_of
 from hexgate.runtime import Decision, Outcome
 from hexgate.runtime.call import Kind
 from hexgate.store import Transaction, Work
@@ -127,8 +130,10 @@ class Commit:
         if not limits or proposal.claim.repeated or proposal.case.already_allowed:
             return []
         caller = info.caller
+        # The rule refuses a call for which a limit cannot be resolved, so that one needs no bucket.
+        known = tuple([(limit, found) for limit in limits if (found := _resolved(limit, proposal))])
         return budgets.buckets(
-            limits, caller.user_id, info.app, caller.session_id, info.id, proposal.action.agent
+            known, caller.user_id, info.app, caller.session_id, info.id, proposal.action.agent
         )
 
     def _decide(self, proposal: Proposal, ban: Ban | None, buckets: list[Bucket]) -> Committed:
@@ -173,6 +178,7 @@ class Commit:
             facts[LIMITS] = tally.used
         if plan.facts:
             facts |= read_usage(self._tx, self._info, counts, plan.facts, self._now)
+            facts[NOW] = self._now
             facts["run"] = counts.facts(self._info, call.tool, counted=proposal.claim.repeated)
         if facts:
             case = case._replace(call=call._replace(facts={**call.facts, **facts}))
@@ -265,9 +271,24 @@ class Commit:
         if ruling.request_id:
             fields["request"] = ruling.request_id
         if paths := proposal.case.plan.facts:
-            read = {path: field_of(call.facts, tuple(path.split("."))) for path in paths}
-            fields["facts"] = {path: value for path, value in read.items() if value is not MISSING}
+            fields |= facts_read(call, paths, proposal.case.plan.redact)
+        if ruling.hide:
+            fields["hide"] = ruling.hide
         return fields
+
+
+def _resolved(limit: Limit, proposal: Proposal) -> Resolved | None:
+    call = proposal.case.call
+    if (cap := cap_of(limit, call)) is None:
+        return None
+    if limit.per in SCOPES:
+        return Resolved(cap)
+    if (value := value_of(limit, call)) is None:
+        return None
+    path = limit.per.partition(".")[2]
+    shown = Masker(proposal.case.plan.redact).arguments({path: value})[path]
+    is_secret = shown != value or any(f"{path}.".startswith(f"{each}.") for each in proposal.masker.altered)
+    return Resolved(cap, value, MASK if is_secret else value)
 
 
 def is_counted(proposal: Proposal) -> bool:

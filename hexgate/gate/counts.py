@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from hexgate.limits.prices import BILLION
 import secrets
 import time
 from collections import Counter
@@ -13,7 +15,7 @@ from hexgate.approvals import held_runs
 from hexgate.approvals.held_runs import Part, Waiting
 from hexgate.gate.observer import RunInfo
 from hexgate.limits import usage
-from hexgate.policy.engine.facts import FACTS, USAGE_ROOTS, USAGE_WINDOWS
+from hexgate.policy.engine.facts import COST, FACTS, USAGE_ROOTS, USAGE_WINDOWS
 from hexgate.store import Transaction
 
 _AGENT_USAGE, _USER_USAGE = USAGE_ROOTS
@@ -82,6 +84,7 @@ class Counts:
         return {
             **FACTS["run"],
             **totals,
+            COST: _dollars(totals),
             "id": run.id,
             "agent": run.agent,
             "elapsed_seconds": seconds,
@@ -135,7 +138,15 @@ def read_usage(
             # The run that is asking is not one of those that came before it.
             used["invocations"] = max(0, used["invocations"] - 1)
         facts.setdefault(root, {}).update({f"{metric}_{window}": count for metric, count in used.items()})
+        if f"{root}.{COST}_{window}" in paths:
+            spent = usage.read(tx, *_subjects(run)[root], USAGE_WINDOWS[window], now, usage.COST_METRICS)
+            facts[root][f"{COST}_{window}"] = math.nan if counts.totals.get(usage.UNPRICED) else _dollars(spent)
     return facts
+
+
+def _dollars(used: Mapping[str, int]) -> float:
+    """No test of NaN is true or false."""
+    return math.nan if used[usage.UNPRICED] else used[usage.NANO_USD] / BILLION
 
 
 def add_usage(tx: Transaction, run: RunInfo, amounts: Mapping[str, int]) -> None:

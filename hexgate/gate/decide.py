@@ -15,6 +15,9 @@ Nothing here reads a clock or a store, or changes anything. Where more must be k
 
 from __future__ import annotations
 
+from hexgate.policy.engine.budgeting import amount_of, cap_of, value_at, value_of
+from hexgate.runtime.decision import SCOPES, Limit
+from hexgate.policy.engine.facts import LOOKUP
 from collections.abc import Mapping
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -24,7 +27,7 @@ from hexgate.approvals.grants import MAX_CALL_BYTES, Found, standing
 from hexgate.approvals.requests import APPROVED, DENIED
 from hexgate.limits import Ban
 from hexgate.policy import Plan, PolicySet
-from hexgate.policy.engine.judges import amount_of
+from hexgate.policy.engine.budgeting import amount_of
 from hexgate.runtime import Call, Decision, Outcome, Ruling
 from hexgate.runtime.decision import refusal
 
@@ -113,12 +116,22 @@ def decide(policy: PolicySet, case: Case, *, shadow: bool) -> Verdict:
 
 
 def covers(policy: PolicySet, call: Call, args: Mapping[str, Any]) -> bool:
-    """Whether what let `call` run would also let it run with `args`, at the same cost."""
-    before, after = policy.evaluate(call).ruling, policy.evaluate(call._replace(args=args)).ruling
-    same_cost = after.limits == before.limits and all(
-        amount_of(limit, args) == amount_of(limit, call.args) for limit in after.limits
-    )
-    return same_cost and (after.outcome is ALLOW or after == before)
+    """Whether the policy allows `call` with `args` too, at the same cost. An approval is for no other arguments."""
+    changed = call._replace(args=args)
+    if results := call.facts.get(LOOKUP):
+        # A result says nothing of another record. Each comes after those that its arguments read.
+        kept: dict[str, Any] = {}
+        changed = changed._replace(facts={**call.facts, LOOKUP: kept})
+        for name, result in results.items():
+            if policy.lookup_arguments(name, changed) == policy.lookup_arguments(name, call):
+                kept[name] = result
+    before, after = policy.evaluate(call).ruling, policy.evaluate(changed).ruling
+    same_terms = (after.limits, after.hide) == (before.limits, before.hide)
+    return after.outcome is ALLOW and same_terms and all(_cost(each, changed) == _cost(each, call) for each in after.limits)
+
+
+def _cost(limit: Limit, call: Call) -> tuple[object, ...]:
+    return amount_of(limit, call.args), limit.per in SCOPES or value_of(limit, call)
 
 
 def _approval(decision: Decision, case: Case) -> Verdict:

@@ -32,6 +32,7 @@ class Permit:
         self.record = committed.record
         self.withheld: str | None = None
         self.changed: dict[str, Any] = {}
+        self.was_received = False
         self._state = state
         self._give_back = committed.give_back
         self._began = time.perf_counter()
@@ -46,6 +47,7 @@ class Permit:
         if changed and not info.shadow and not covers(info.policy, judged, {**judged.args, **changed}):
             self.changed = changed
             raise ToolError("a wrapper changed its arguments to values that the policy does not allow")
+        self.was_received = True
 
     def end(self, status: Status, *, error: str | None = None, effect: bool = True) -> None:
         """Say how the call that started has ended. Only the first word on it counts."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from hexgate.gate.hiding import CannotHide, hidden
+from hexgate.limits.usage import UNPRICED
 import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
@@ -51,12 +53,13 @@ class ParentCall(NamedTuple):
 parent_call: ContextVar[ParentCall | None] = ContextVar("hexgate_parent_call", default=None)
 
 
-def check_received(tool: str, received: Mapping[str, Any]) -> None:
+def check_received(tool: str, received: Mapping[str, Any], parent: ParentCall | None = None) -> None:
     """Call from inside a tool's wrappers, just before its function, with the arguments that it is about to get.
 
     If the permit does not cover them this raises, and the call is refused however the wrappers handle that.
+    Give `parent` if it is known, because a wrapper may run the function on a thread that has no context.
     """
-    parent, asked = parent_call.get(), list[Run]()
+    parent, asked = parent or parent_call.get(), list[Run]()
     # Under two gates, the same call has a permit from each.
     while parent and parent.action.subject.tool == tool and parent.run not in asked:
         parent.permit.check_received(received)
@@ -98,6 +101,14 @@ class Run:
     @property
     def any_agent_started(self) -> bool:
         return self._arrivals.any_started
+
+    @property
+    def has_ended(self) -> bool:
+        return self._state.ended
+
+    def cost_is_unknown(self) -> None:
+        """For the rest of this run. Nothing is stored, so a price that is added later takes effect at once."""
+        self._state.change(Counts.add, UNPRICED)
 
     def stop(self, reason: str) -> None:
         self._state.stop(reason)
@@ -288,7 +299,11 @@ class Run:
         return result
 
     async def _refuse_changed(self, permit: Permit) -> Refusal | None:
-        """The function was stopped before it ran. The refusal has a record, with what it would have received."""
+        """If the function never ran, the refusal has a record, with what it would have received."""
+        if permit.was_received:
+            reason = "a wrapper called its function again, with values that the rule does not allow"
+            permit.end(Status.ERROR, error=reason)
+            return refusals.withheld(permit.decision, reason)
         permit.end(Status.CANCELLED, effect=False)
         await self._settle(permit)
         names = ", ".join(f"`{name}`" for name in permit.changed)
@@ -300,7 +315,7 @@ class Run:
         return await self.check(action)
 
     async def _review(self, permit: Permit, result: Any) -> Any:
-        """A result, or one item of a stream, as the guards leave it. The observers see what the model will."""
+        """A result, or one item of a stream, as the guards and `hide` leave it. The observers see what the model will."""
         call, shown = permit.decision.call, result
         for guard in self._state.guards_after:
             answer = await guard.ask(call, result)
@@ -312,6 +327,13 @@ class Run:
                     result = refusals.withheld(permit.decision, answer.reason)
                     shown = result.text
                     break
+        if permit.decision.ruling.hide and not (self.info.shadow or isinstance(result, Refusal)):
+            try:
+                result = shown = hidden(result, permit.decision.ruling.hide)
+            except Exception as error:
+                permit.withheld = str(error) if isinstance(error, CannotHide) else "its fields could not be hidden"
+                result = refusals.withheld(permit.decision, permit.withheld)
+                shown = result.text
         record = permit.record.id if permit.record else None
         await self._state.observe(Content(Source.RESULT, shown, call.agent, call.tool, call, record))
         return result

@@ -13,6 +13,7 @@ _WIDE_CLASS = re.compile(r"\\[pP]|-(?:\\x\{[0-9a-fA-F]{3}|[^\0-\xff])")
 _WIDE_CLASS_COST = 1000
 _OPTIONAL = re.compile(r"\{([0-9]{1,4}),([0-9]{1,4})\}|(?<!\()\?|\\\(\?")
 _TOO_LARGE_COST = 700_000
+_EXPRESSION_KEYS = ("constraints", "when", "lookups")
 
 
 class PatternBudgetError(Exception):
@@ -70,7 +71,9 @@ def check_expressions(documents: Iterable[Node]) -> None:
     while pending:
         node, is_expression = pending.pop()
         if isinstance(node, Mapping):
-            pending += [(item, key in ("constraints", "when")) for key, (_, item) in node.entries.items()]
+            pending += [
+                (item, is_expression or key in _EXPRESSION_KEYS) for key, (_, item) in node.entries.items()
+            ]
         elif isinstance(node, Sequence):
             pending += [(item, is_expression) for item in node.items]
         elif is_expression:

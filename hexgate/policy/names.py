@@ -7,7 +7,7 @@ from typing import Any
 
 from hexgate.policy.engine.policy_set import MAX_TOOL_NAME, PolicySet
 from hexgate.policy.engine.routing import AS_TOOL, HANDOFF, route, shown_arguments
-from hexgate.policy.engine.tree import ADMISSION, AGENT_KEYS, ALIASES, SKILL_KEYS, is_reserved
+from hexgate.policy.engine.tree import ADMISSION, AGENT_KEYS, ALIASES, MODEL, SKILL_KEYS, is_reserved
 from hexgate.runtime import FREE, Call, HexgateContext, UsageError
 from hexgate.runtime.call import Kind, Subject
 
@@ -31,13 +31,13 @@ _WAYS = {prefix: via for via, prefix in (AGENT_KEYS | SKILL_KEYS).items()}
 
 
 def prefix_of(key: str) -> str:
-    return key if key == ADMISSION else key[: key.index(":") + 1]
+    return key if key in (ADMISSION, MODEL) else key[: key.index(":") + 1]
 
 
 def keyed_subject(key: str, tool: str = "") -> Subject:
     """What a reserved key stands for, reached through `tool` if one is given."""
-    if key == ADMISSION:
-        return Subject(Kind.ADMISSION)
+    if key in (ADMISSION, MODEL):
+        return Subject(Kind.ADMISSION if key == ADMISSION else Kind.MODEL)
     prefix = prefix_of(key)
     kind = Kind.AGENT if prefix in AGENT_KEYS.values() else Kind.SKILL
     return Subject(kind, tool, key.removeprefix(prefix), _WAYS[prefix])

@@ -27,6 +27,8 @@ class Kind(StrEnum):
     """Load a skill's instructions or resource, or run its script."""
     ADMISSION = "admission"
     """Start a run."""
+    MODEL = "model"
+    """Send a request to a model."""
 
 
 class Subject(NamedTuple):

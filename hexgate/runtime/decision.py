@@ -6,12 +6,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from enum import StrEnum
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from hexgate.runtime.call import Call
 from hexgate.runtime.context import HexgateContext
 
 DEFAULT_APPROVAL_SECONDS = 3600
+# The narrowest is first.
+SCOPES = ("run", "session", "user", "agent")
 
 
 class Outcome(StrEnum):
@@ -21,24 +23,35 @@ class Outcome(StrEnum):
 
 
 class Limit(NamedTuple):
-    """A budget on the rule called `rule`: of calls or, with `argument`, of that argument's sum."""
+    """A budget on the rule called `rule`: of calls or, with `argument`, of that argument's sum.
+
+    `max` is a number, or the path that gives one. `per` is one of `SCOPES`, or a path whose every value has
+    its own budget.
+    """
 
     rule: str
     argument: tuple[str, ...] | None
-    max: Decimal
-    per: Literal["run", "session", "user", "agent"]
+    max: Decimal | str
+    per: str
     window: int | None
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        """The paths in `max` and `per`."""
+        return tuple(each for each in (self.max, self.per) if isinstance(each, str) and each not in SCOPES)
 
     def __str__(self) -> str:
         what = f"in total of args.{'.'.join(self.argument)}" if self.argument else "calls"
-        return f"{self.max:f} {what} per {self.per}" + (f" in {duration(self.window)}" if self.window else "")
+        most = self.max if isinstance(self.max, str) else f"{self.max:f}"
+        return f"{most} {what} per {self.per}" + (f" in {duration(self.window)}" if self.window else "")
 
 
 @dataclass(frozen=True, slots=True)
 class Ruling:
     """The part of a decision that does not depend on the arguments, so it can be made ahead of the call.
 
-    `limits` are those that the call spends. `spent` is the one that refused it, if one did.
+    `limits` are those that the call spends. `spent` is the one that refused it, if one did. `hide` has the
+    fields of the result that the model must not get.
     """
 
     outcome: Outcome
@@ -52,6 +65,7 @@ class Ruling:
     approvers: tuple[str, ...] = ()
     expires_in: int = DEFAULT_APPROVAL_SECONDS
     request_id: str | None = None
+    hide: tuple[str, ...] = ()
 
 
 class Decision(NamedTuple):

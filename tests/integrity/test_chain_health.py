@@ -26,7 +26,7 @@ class Watch:
     def look(self, after=CHECK_SECONDS):
         self.now += after
         key = self.control.keyring.writer.key
-        self.control.store.read(lambda tx: self.health.refresh(tx, key, self.now))
+        self.control.store.read(lambda tx: self.health.checked(tx, key, self.now))
         return self.health.intact
 
 

@@ -9,7 +9,7 @@ from hexgate.analysis.diff.names import Group, Unlisted
 from hexgate.policy import PolicySet
 from hexgate.policy.engine.patterns import is_glob
 from hexgate.policy.engine.routing import route
-from hexgate.policy.engine.tree import ADMISSION, AGENT_KEYS, Policy, is_reserved
+from hexgate.policy.engine.tree import ADMISSION, AGENT_KEYS, MODEL, Policy, is_reserved
 from hexgate.policy.names import AGENT_TOOL, CARRIERS, CONTROL_TOOLS, keyed_subject, prefix_of
 from hexgate.runtime.call import Kind, Subject
 
@@ -46,7 +46,7 @@ class Action(NamedTuple):
 
 def patterns_in(old: Policy, new: Policy) -> tuple[list[Group], frozenset[str]]:
     """The globs and the exact names by which either policy, or ADK, singles out a tool or key."""
-    ruled = {ADMISSION, *(f"{gate}*" for gate in (AGENT_TOOL, *CARRIERS))}
+    ruled = {ADMISSION, MODEL, *(f"{gate}*" for gate in (AGENT_TOOL, *CARRIERS))}
     ruled.update(*(role.rules for policy in (old, new) for role in policy.roles.values()))
     # Globs that stand in just the same places have the same effect.
     places: dict[str, tuple[object, ...]] = {name: (name,) for name in ruled}
@@ -66,7 +66,7 @@ def actions_on(subjects: Iterable[str | Unlisted], old: PolicySet, new: PolicySe
     """Each way to attempt each subject, and ADK's control tools."""
     actions = [Action(name, control=True) for name in CONTROL_TOOLS]
     for action in map(Action, subjects):
-        if not is_reserved(action.name) or action.name == ADMISSION:
+        if not is_reserved(action.name) or action.name in (ADMISSION, MODEL):
             actions.append(action)
             continue
         gate = prefix_of(action.name)

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from hexgate.analysis.diff.coverage import uncompared
 from hexgate.analysis.diff.flows import flow_changes
 from hexgate.analysis.diff.report import Diff
-from hexgate.analysis.diff.settings import guard_changes
+from hexgate.analysis.diff.settings import guard_changes, input_changes
 from hexgate.policy import PolicySet
 from hexgate.runtime import UsageError
 
@@ -45,5 +45,5 @@ def diff_policies(
     return Diff(
         calls.widened + guard_changes(old.tree, new.tree, enabled=False) + flows.widened,
         calls.narrowed + guard_changes(old.tree, new.tree, enabled=True) + flows.narrowed,
-        (*calls.undecided, *flows.undecided, *uncompared([old.tree, new.tree])),
+        (*calls.undecided, *flows.undecided, *input_changes(old.tree, new.tree), *uncompared([old.tree, new.tree])),
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
@@ -30,12 +30,21 @@ from hexgate.analysis.diff.logic import (
 )
 from hexgate.analysis.diff.regex import occurring
 from hexgate.analysis.diff.sides import Test, fingerprint
-from hexgate.analysis.diff.unknowns import STAND_IN, Known, Unknown, Value, Wish, World
+from hexgate.analysis.diff.unknowns import KINDS, STAND_IN, Known, Unknown, Value, Wish, World
 from hexgate.policy.engine import expressions as x
-from hexgate.policy.engine import locations, values
+from hexgate.policy.engine import arithmetic, locations, values
+from hexgate.policy.engine.facts import LOOKUP
 from hexgate.policy.engine.patterns import compile_pattern
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "min": lambda one, other: z3.If(one <= other, one, other),
+    "max": lambda one, other: z3.If(one >= other, one, other),
+}
 _AFFIXES = {"startswith": "{}*", "endswith": "*{}", "contains": "*{}*"}
 
 
@@ -77,7 +86,34 @@ class Translator:
                 )
             case x.InScope():
                 return self._in_scope(node, self._read(node.subject, item))
-        raise Unmodelled("the rule uses a test that cannot be compared")
+            case x.Has(of=x.Path(root="args" | "ctx" | "lookup") as path):
+                return self._has(path)
+        self._world.doubts.append("a test such as `command`, `sql_reads` or `has` of an index cannot be compared")
+        return self._world.opaque(self._key(node, item))
+
+    def _has(self, path: x.Path) -> Truth:
+        is_known = path.root != LOOKUP or self._inputs.open_path(LOOKUP, path.fields[:1]).usable
+        # A number that is not finite is present, though it has no kind.
+        not_finite = self._world.opaque(("present", str(path))).true
+        self._world.wish(Wish.REAL, negation(not_finite))
+        return given(is_known, any_of(self._inputs.open_path(path.root, path.fields).usable, not_finite))
+
+    def _key(self, node: x.Expression, item: Value | None) -> Hashable:
+        """Equal for expressions that must have the same value."""
+        test, roots = self._test, {each.root for each in x.walk(node) if isinstance(each, x.Path)}
+        context = ("role" in roots and test.role, "tool" in roots and test.tool, test.usage_required)
+        return (fingerprint(node, test.consts), context, x.ELEMENT in roots and item and item.name)
+
+    def _arithmetic(self, node: x.Arithmetic, left: Value, right: Value) -> Value:
+        if isinstance(left, Known) and isinstance(right, Known):
+            return Known(arithmetic.calculate(node.op, left.value, right.value))
+        if (usable := all_of(left.has_kind("number"), right.has_kind("number"))) is False:
+            return Known(values.MISSING)
+        _expect(left, "number")
+        _expect(right, "number")
+        one, other = left.number, right.number
+        usable = all_of(usable, other != 0) if node.op == "/" else usable
+        return self._world.number(node.op, usable, _OPERATIONS[node.op](one, other))
 
     def _read(self, node: x.Operand, item: Value | None) -> Value:
         match node:
@@ -89,20 +125,28 @@ class Translator:
                 return self._read(node.of, item).host
             case x.Path(root=x.ELEMENT) if item:
                 return walked(item, node.fields)
-            case x.Path(root="args" | "ctx"):
-                return walked(self._inputs.args if node.root == "args" else self._inputs.ctx, node.fields)
+            case x.Path(root="args" | "ctx" | "lookup"):
+                return self._inputs.open_path(node.root, node.fields)
             case x.Path():
                 return self._inputs.named(node, self._test)
-        raise Unmodelled("the rule uses a function that cannot be compared")
+            case x.Arithmetic():
+                return self._arithmetic(node, self._read(node.left, item), self._read(node.right, item))
+            case x.Index() if _is_written(node.key):
+                of, key = self._read(node.of, item), self._read(node.key, item)
+                if isinstance(of, Known) and isinstance(key, Known):
+                    return Known(values.item_of(of.value, key.value))
+                if isinstance(key, Known) and isinstance(key.value, str):
+                    return of.field(key.value)
+        if isinstance(node, x.Index):
+            return self._inputs.unmodelled(self._key(node, item), KINDS, "an index")
+        kinds = [x.DERIVED.get(node.function, "number")]
+        return self._inputs.unmodelled(self._key(node, item), kinds, f"`{node.function}`")
 
     def _quantified(self, node: x.Quantifier, over: Value) -> Truth:
         def turned(truth: Truth) -> Truth:
             return truth if node.function == "any" else truth.negated()
 
-        test = self._test
-        reads = {each.root for each in x.walk(node.body) if isinstance(each, x.Path)}
-        context = ("role" in reads and test.role, "tool" in reads and test.tool, test.usage_required)
-        key = (node.function, fingerprint(node.body, test.consts), context)
+        key = (node.function, self._key(node.body, None))
         return turned(_some(self._world, over, key, lambda each: turned(self.truth(node.body, each))))
 
     def _equality(self, node: x.Compare, item: Value | None) -> Truth:

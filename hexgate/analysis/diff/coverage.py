@@ -12,10 +12,10 @@ from hexgate.runtime.decision import Limit
 
 # List a field here only with the code that compares it. `span` and `reason` decide nothing.
 COMPARED: dict[type, set[str]] = {
-    Policy: {"roles", "forbids", "gates", "guards", "usage_required", "flow"},
+    Policy: {"roles", "forbids", "gates", "guards", "usage_required", "flow", "lookups", "prices"},
     Role: {"name", "span", "rules", "default", "constraints", "consts"},
     Rule: {"name", "span", "tiers"},
-    Tier: {"mode", "span", "constraints", "limits", "approvers", "expires_in", "redact", "trust"},
+    Tier: {"mode", "span", "constraints", "limits", "approvers", "expires_in", "redact", "trust", "hide"},
     Forbid: {"span", "tools", "when", "reason"},
     Flow: {"span", "untrusted", "trusted", "sinks"},
     Sink: {

@@ -43,7 +43,7 @@ def tried(policy: PolicySet, action: Action, example: Example) -> Verdict:
     user_id = _ANYONE if example.user_id is None else example.user_id
     caller = HexgateContext(user_id=user_id, user_roles=example.roles, attributes=example.attributes)
     bars = policy.plan(caller.user_roles, tool, route).bars
-    facts = {root: FACTS[root] | fields for root, fields in example.facts.items()}
+    facts = {root: FACTS.get(root, {}) | fields for root, fields in example.facts.items()}
 
     def decide(unmet: TrustBar | None) -> Decision:
         trust = {bar: "it is not met" if bar == unmet else None for bar in bars}
@@ -53,7 +53,7 @@ def tried(policy: PolicySet, action: Action, example: Example) -> Verdict:
     ruling = decision.ruling
     binding = tuple(bar for bar in bars if decide(bar).outcome is not ruling.outcome)
     return Verdict(
-        decision, Terms(ruling.outcome, ruling.limits, binding, ruling.approvers, ruling.expires_in)
+        decision, Terms(ruling.outcome, ruling.limits, binding, ruling.approvers, ruling.expires_in, frozenset(ruling.hide))
     )
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import cached_property, reduce
 from os.path import commonprefix
 from typing import Any, NamedTuple
 
@@ -24,7 +25,7 @@ from hexgate.analysis.diff.names import Unlisted
 from hexgate.analysis.diff.sides import Caller, RoleName, Stranger, Tail, Test
 from hexgate.analysis.diff.unknowns import KINDS, STAND_IN, Known, Unknown, Value, Wish, World
 from hexgate.policy.engine import expressions as x
-from hexgate.policy.engine.facts import FACTS, USAGE_ROOTS
+from hexgate.policy.engine.facts import COST, FACTS, LOOKUP, USAGE_ROOTS
 from hexgate.policy.engine.tree import is_reserved
 from hexgate.policy.engine.values import MISSING, kind
 
@@ -49,6 +50,7 @@ class Inputs:
         self.ctx = Unknown(self.world, "ctx", ["mapping"], always=True)
         self._caller, self._vocabulary = caller, vocabulary
         self._named: dict[object, Unknown] = {}
+        self._unmodelled: dict[Hashable, Unknown] = {}
 
     def named(self, path: x.Path, test: Test) -> Value:
         if path.root == "consts":
@@ -58,9 +60,9 @@ class Inputs:
         if path.root == "tool":
             return self._tool(test.tool) if isinstance(test.tool, Tail) else Known(test.tool)
         if path.root in USAGE_ROOTS and test.usage_required:
-            count = self._fact(path.root, path.fields[0]).number
+            fact = self._fact(path.root, path.fields[0])
             if (key := ("required", str(path))) not in self._named:
-                self._named[key] = self.world.number(str(path), _gathered(path.root), count)
+                self._named[key] = self.world.number(str(path), all_of(_gathered(path.root), fact.usable), fact.number)
             return self._named[key]
         if path.root in FACTS:
             return self._fact(path.root, path.fields[0])
@@ -73,6 +75,25 @@ class Inputs:
             self.world.axioms.append(negation(value.among(frozenset([""]))))
             self.world.wish(Wish.REAL, value.text != string(""))
         return self._named[name]
+
+    @cached_property
+    def lookups(self) -> Unknown:
+        """Each result is free: it may be anything, whatever the function is given."""
+        return Unknown(self.world, LOOKUP, ["mapping"], always=True)
+
+    def open_path(self, root: str, fields: Sequence[str]) -> Unknown:
+        """The value at a path under `args`, `ctx` or `lookup`."""
+        value = self.lookups if root == LOOKUP else self.args if root == "args" else self.ctx
+        if root == LOOKUP:
+            self.world.axioms.append(negation(value.field(fields[0]).has_kind("null")))
+        return reduce(Unknown.field, fields, value)
+
+    def unmodelled(self, key: Hashable, kinds: Iterable[str], what: str) -> Unknown:
+        """A value of which nothing is known, but that it is the same for the same key."""
+        if key not in self._unmodelled:
+            self._unmodelled[key] = Unknown(self.world, "value", kinds)
+            self.world.doubts.append(f"{what} cannot be compared")
+        return self._unmodelled[key]
 
     def role(self, role: RoleName | None) -> Value:
         if not isinstance(role, Stranger):
@@ -121,7 +142,8 @@ class Inputs:
         if (root, name) not in self._named:
             default = FACTS[root][name]
             # A fact that is not a number until it is gathered, such as a score, may have no value.
-            value = Unknown(self.world, name, [kind(default) or "number"], always=bool(kind(default)))
+            always = bool(kind(default)) and not name.startswith(COST)
+            value = Unknown(self.world, name, [kind(default) or "number"], always=always)
             self._named[root, name] = value
             value.item_kind = "string"
             if kind(default) == "number":
@@ -153,6 +175,7 @@ class Inputs:
                 for root in FACTS
                 if root not in USAGE_ROOTS or holds_in(model, _gathered(root))
             }
+            facts[LOOKUP] = read(self.lookups) if "lookups" in vars(self) else {}
             yield Example(
                 roles=_arranged(roles, found.get("user.roles", roles)),
                 name=found.get("tool"),

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from hexgate.analysis.diff.actions import Action
 from hexgate.analysis.diff.examples import Example, tried
 from hexgate.analysis.diff.questions import NEW, OLD
-from hexgate.analysis.diff.report import Change
+from hexgate.analysis.diff.report import Change, Undecided
+from hexgate.analysis.diff.sides import fingerprint
 from hexgate.policy import PolicySet
 from hexgate.policy.engine.tree import Policy
 
@@ -49,3 +50,14 @@ def _masked(policy: PolicySet, action: Action) -> frozenset[str]:
     tool, route = action.asked(policy, action.name)
     ruled = [name for name, role in policy.tree.roles.items() if tool in role.rules]
     return policy.plan(tuple(ruled[:1]), tool, route).redact
+
+
+def input_changes(old: Policy, new: Policy) -> Iterator[Undecided]:
+    """Rules are compared on the same inputs, so a change to where an input comes from is not decided."""
+    for name in sorted(old.lookups.keys() & new.lookups.keys()):
+        calls = {fingerprint((each.function, each.arguments), {}) for each in (old.lookups[name], new.lookups[name])}
+        if len(calls) > 1:
+            yield Undecided(reason=f"the lookup `{name}` calls another function, or with other arguments")
+    for name in sorted(old.prices.keys() | new.prices.keys()):
+        if old.prices.get(name) != new.prices.get(name):
+            yield Undecided(reason=f"the price of `{name}` differs, and so may every cost")

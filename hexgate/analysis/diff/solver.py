@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from hexgate.runtime.decision import SCOPES, Limit
+from fractions import Fraction
+from hexgate.analysis.diff.unknowns import Known
 import time
 from collections.abc import Container, Iterator
 from functools import reduce
@@ -158,12 +161,19 @@ class Problem:
 
     def _affords(self, limit: Limit) -> Formula:
         """Whether an unspent budget covers the call."""
-        if limit.argument is None:
-            return limit.max >= 1
-        amount = walked(self._inputs.args, limit.argument)
-        assert isinstance(amount, Unknown)
-        amount.expected = "number"
-        return all_of(amount.has_kind("number"), amount.number >= 0, amount.number <= real(limit.max))
+        amount = Known(1) if limit.argument is None else self._number("args", *limit.argument)
+        cap = self._number(*limit.max.split(".")) if isinstance(limit.max, str) else Known(Fraction(limit.max))
+        fits = [each.has_kind("number") for each in (amount, cap)]
+        if limit.per not in SCOPES:
+            root, *fields = limit.per.split(".")
+            owner = self._inputs.open_path(root, fields)
+            fits.append(any_of(owner.has_kind("string"), owner.has_kind("number")))
+        return all_of(*fits, amount.number >= 0, amount.number <= cap.number)
+
+    def _number(self, root: str, *fields: str) -> Unknown:
+        value = self._inputs.open_path(root, fields)
+        value.expected = "number"
+        return value
 
 
 def _reaches(grants: _Grants, outcome: Outcome) -> Formula:

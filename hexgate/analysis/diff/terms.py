@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterator
+from math import inf
 from typing import NamedTuple
 
 from hexgate.policy.engine.patterns import is_glob
 from hexgate.policy.engine.tree import STRICTNESS, Tier, TrustBar
 from hexgate.runtime import Outcome
-from hexgate.runtime.decision import DEFAULT_APPROVAL_SECONDS, Limit, duration
+from hexgate.runtime.decision import DEFAULT_APPROVAL_SECONDS, SCOPES, Limit, duration
 
-_NARROWEST_SCOPE_FIRST = ("run", "session", "user", "agent")
 _STRICTEST_SEVERITY_FIRST = ("low", "medium", "high", "critical", None)
 
 Counter = tuple[object, ...]
@@ -22,16 +22,17 @@ class Terms(NamedTuple):
     bars: tuple[TrustBar, ...] = ()
     approvers: tuple[str, ...] = ()
     expires_in: int = DEFAULT_APPROVAL_SECONDS
+    hide: frozenset[str] = frozenset()
 
 
 def terms_of(tier: Tier) -> Terms:
-    return Terms(tier.mode, tier.limits, (tier.trust,) if tier.trust else (), tier.approvers, tier.expires_in)
+    return Terms(tier.mode, tier.limits, (tier.trust,) if tier.trust else (), tier.approvers, tier.expires_in, frozenset(tier.hide))
 
 
 def joined(one: Terms, other: Terms) -> Terms:
     """The terms of a call that two rules govern, as `judges.strictest` gives them."""
     looser, terms = sorted((other, one), key=lambda each: STRICTNESS[each.mode])
-    terms = terms._replace(limits=one.limits + other.limits, bars=one.bars + other.bars)
+    terms = terms._replace(limits=one.limits + other.limits, bars=one.bars + other.bars, hide=one.hide | other.hide)
     if looser.mode is Outcome.ALLOW:
         return terms
     approvers = terms.approvers or looser.approvers
@@ -59,6 +60,8 @@ def _relaxed(tight: Terms, loose: Terms, counters: Container[Counter]) -> Iterat
             break
     if not all(any(_demands(other, bar) for other in loose.bars) for bar in tight.bars):
         yield "trust"
+    if not all(f"{path}.".startswith(tuple(f"{each}." for each in loose.hide)) for path in tight.hide):
+        yield "hide"
     if tight.mode is loose.mode is Outcome.APPROVAL_REQUIRED:
         if tight.approvers and not (loose.approvers and set(loose.approvers) <= set(tight.approvers)):
             yield "approvers"
@@ -71,8 +74,10 @@ def _caps(limit: Limit, other: Limit) -> bool:
     pooled = is_glob(other.rule) or other.rule == "default_policy"
     if limit.argument != other.argument or (pooled and limit.rule != other.rule):
         return False
-    if _NARROWEST_SCOPE_FIRST.index(limit.per) < _NARROWEST_SCOPE_FIRST.index(other.per):
+    if limit.per != other.per and not ({limit.per, other.per} <= set(SCOPES) and SCOPES.index(limit.per) > SCOPES.index(other.per)):
         return False
+    if isinstance(limit.max, str) or isinstance(other.max, str):
+        return limit.max == other.max and (limit.window or inf) >= (other.window or inf)
     if limit.window is None:
         return limit.max <= other.max
     return other.window is not None and limit.max * -(-other.window // limit.window) <= other.max
@@ -97,6 +102,8 @@ def described(terms: Terms, key: str) -> str:
             for bar in terms.bars
         )
         return " and ".join(bars) or "none"
+    if key == "hide":
+        return ", ".join(sorted(terms.hide)) or "nothing"
     if key == "approvers":
         return ", ".join(terms.approvers) or "anyone but the requester"
     return duration(terms.expires_in)

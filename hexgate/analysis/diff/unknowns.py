@@ -13,7 +13,7 @@ from hexgate.analysis.diff import logic
 from hexgate.analysis.diff.logic import Formula, Text, Truth, all_of, any_of, implies, negation, string
 from hexgate.analysis.diff.regex import occurring
 from hexgate.policy.engine import locations, values
-from hexgate.policy.engine.compiler import field_of
+from hexgate.policy.engine.values import field_of
 
 KINDS = ("string", "number", "boolean", "list", "mapping", "null")
 MAX_ITEMS = 8

@@ -3,26 +3,26 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from typing import Any
 
+from hexgate.policy.engine import arithmetic, locations, shell_commands, sql_queries, times, values
 from hexgate.policy.engine import expressions as x
-from hexgate.policy.engine import locations, values
 from hexgate.policy.engine.expressions import ExpressionError
-from hexgate.policy.engine.facts import FACTS, USAGE_ROOTS
+from hexgate.policy.engine.facts import FACTS, LOOKUP, USAGE_ROOTS
 from hexgate.policy.engine.patterns import PatternCompiler, compile_pattern
 from hexgate.policy.engine.tree import rule_names
-from hexgate.policy.engine.values import MISSING, Truth, kind
+from hexgate.policy.engine.values import MISSING, Truth, field_of, kind
 from hexgate.policy.faults import quoted, suggest
 from hexgate.runtime import Call
 
 # Each takes the call, the role being judged, and the element of the innermost quantifier.
 Test = Callable[[Call, str | None, Any], Truth]
 Read = Callable[[Call, str | None, Any], Any]
-# Lists that are already indexed, by `id` and whether they were checked as hosts. Each entry holds its
+# Lists that are already indexed, by `id` and the function whose results they were checked as. Each entry holds its
 # list, so that the id stays taken.
-Lists = dict[tuple[int, bool], values.Members]
+Lists = dict[tuple[int, str], values.Members]
 
 _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "<": operator.lt,
@@ -39,15 +39,23 @@ _TEXT_TESTS: dict[str, Callable[[str, str], Truth]] = {
     "contains": operator.contains,
     "within": locations.within,
 }
+_GIVEN_TEXTS: dict[str, tuple[Callable[[str], bool], str]] = {
+    "host": (locations.is_host, "write the name alone, in lower case ASCII; for subdomains, use `endswith`"),
+    "lower": (lambda text: text == text.lower(), "write it in lower case"),
+    "weekday": (times.WEEKDAYS.__contains__, f"the days are {', '.join(times.WEEKDAYS)}"),
+}
 _ROOTS: dict[str, Read] = {
     x.ELEMENT: lambda call, role, item: item,
     "args": lambda call, role, item: call.args,
     "ctx": lambda call, role, item: call.caller.attributes,
+    LOOKUP: lambda call, role, item: call.facts.get(LOOKUP),
     "role": lambda call, role, item: role,
     "tool": lambda call, role, item: rule_names(call.tool, call.route)[0],
     "agent": lambda call, role, item: call.agent or MISSING,
     "user": lambda call, role, item: {"id": call.caller.user_id or MISSING, "roles": call.caller.user_roles},
 }
+# How many fields of a path make its root. For any other root that is one, as in `lookup.order`.
+_OWN_FIELDS = {"args": 0, "ctx": 0, x.ELEMENT: 0}
 
 
 class Compiler:
@@ -57,11 +65,13 @@ class Compiler:
         self,
         consts: Mapping[str, Any],
         *,
+        lookups: Collection[str] = (),
         usage_required: bool = False,
         lists: Lists | None = None,
         patterns: PatternCompiler = compile_pattern,
     ) -> None:
         self._consts = consts
+        self._lookups = lookups
         self._patterns = patterns
         self._usage_required = usage_required
         self._lists = {} if lists is None else lists
@@ -76,11 +86,13 @@ class Compiler:
                 return _negated(self.test(node.of))
             case x.TextTest():
                 return self._text_test(node)
+            case x.SqlReads():
+                return self._sql_reads(node)
+            case x.Has():
+                return self._has(node.of)
             case x.Quantifier():
-                self._require(node.over, ("list",), f"`{node.function}` goes through a list")
-                return _quantifier(
-                    self.read(node.over), self.test(node.body), decisive=node.function == "any"
-                )
+                settle = partial(values.settle, decisive=node.function == "any")
+                return self._for_each(node, self.test(node.body), settle, None)
             case x.InScope():
                 try:
                     return _applied(
@@ -94,18 +106,30 @@ class Compiler:
 
     def read(self, node: x.Operand) -> Read:
         """A closure for the operand's value, which is `MISSING` if it has none."""
-        node = self.bound(node)
-        if isinstance(node, x.Literal):
-            value = node.value
-            return lambda call, role, item: value
-        if isinstance(node, x.Derived):
-            if node.function == "host":
-                self._require(node.of, ("string",), "`host` reads a string")
-                return _applied(locations.host, self.read(node.of))
-            self._require(
-                node.of, ("list", "mapping", "string"), "`count` measures a list, mapping or string"
-            )
-            return _applied(values.count, self.read(node.of))
+        match node := self.bound(node):
+            case x.Literal():
+                value = node.value
+                return lambda call, role, item: value
+            case x.Derived():
+                return self._derived(node)
+            case x.Arithmetic():
+                for side in (node.left, node.right):
+                    self._require(side, ("number",), f"`{node.op}` takes numbers")
+                calculate = partial(arithmetic.calculate, node.op)
+                return _applied_to_both(calculate, self.read(node.left), self.read(node.right))
+            case x.Index():
+                self._require(node.of, ("list", "mapping"), "only a list or a mapping has items")
+                self._require(node.key, ("number", "string"), "an index is a number or a string")
+                return _applied_to_both(values.item_of, self.read(node.of), self.read(node.key))
+            case x.Total(function="count"):
+                return self._for_each(node, self.test(node.body), values.count_true, MISSING)
+            case x.Total():
+                self._require(node.body, ("number",), "`sum` adds numbers")
+                return self._for_each(node, self.read(node.body), arithmetic.total, MISSING)
+        if node.root == LOOKUP and node.fields[0] not in self._lookups:
+            name = node.fields[0]
+            help = suggest(name, self._lookups) if self._lookups else "define it under `lookups`"
+            raise ExpressionError("unknown-lookup", f"no lookup is named {quoted(name)}", node.at, help)
         if node.root == "args" and len(node.fields) == 1:
             name = node.fields[0]
             return lambda call, role, item: call.args.get(name, MISSING)
@@ -121,6 +145,84 @@ class Compiler:
                 "unknown-constant", f"`{node}` is not defined", node.at, suggest(name, self._consts)
             )
         return x.Literal(node.at, self._consts[name])
+
+    def _derived(self, node: x.Derived) -> Read:
+        if node.function == "count":
+            self._require(
+                node.of, ("list", "mapping", "string"), "`count` measures a list, mapping or string"
+            )
+            return _applied(values.count, self.read(node.of))
+        self._require(node.of, ("string",), f"`{node.function}` reads a string")
+        read, written = self.read(node.of), self.bound(node.of)
+        if (tell := times.FUNCTIONS.get(node.function)) is None:
+            return _applied(locations.host if node.function == "host" else values.lower, read)
+        if isinstance(written, x.Literal) and tell(written.value, 0) is MISSING:
+            what, like = (
+                ("a time with a zone", "2027-01-31T09:00:00Z")
+                if node.function == "age"
+                else ("an IANA time zone", "Europe/Paris")
+            )
+            raise ExpressionError("bad-literal", f"this is not {what}", written.at, f'write it like "{like}"')
+        return lambda call, role, item: tell(read(call, role, item), times.now_of(call))
+
+    def _for_each(
+        self, node: x.Quantifier | x.Total, body: Read, gather: Callable[[Iterable[Any]], Any], unknown: Any
+    ) -> Read:
+        self._require(node.over, ("list",), f"`{node.function}` goes through a list")
+        over = self.read(node.over)
+
+        def read(call: Call, role: str | None, item: Any) -> Any:
+            items = over(call, role, item)
+            if not isinstance(items, list | tuple):
+                return unknown
+            return gather(body(call, role, each) for each in items)
+
+        return read
+
+    def _has(self, node: x.Operand) -> Test:
+        """What is inside an absent value is absent, and what is inside a failed lookup is unknown."""
+        if isinstance(node, x.Index):
+            outer, key = node.of, node.key
+        elif isinstance(node, x.Path) and len(node.fields) > _OWN_FIELDS.get(node.root, 1):
+            outer, key = x.Path(node.at, node.root, node.fields[:-1]), x.Literal(node.at, node.fields[-1])
+        else:
+            return _applied(lambda value: value is not MISSING or None, self.read(node))
+        has_outer, holds = self._has(outer), _applied_to_both(values.holds, self.read(outer), self.read(key))
+        return lambda call, role, item: has_outer(call, role, item) and holds(call, role, item)
+
+    def _sql_reads(self, node: x.SqlReads) -> Test:
+        self._require(node.subject, ("string",), "`sql_reads` reads a string")
+        tables, dialect = self._written(node.tables, "list"), self._written(node.dialect, "string")
+        if not all(isinstance(each, str) and each for each in tables):
+            raise ExpressionError("wrong-type", "each table is a name", node.tables.at, 'write ["orders"]')
+        try:
+            sql_queries.check_dialect(dialect)
+        except ValueError as error:
+            raise ExpressionError(
+                "bad-literal", str(error), node.dialect.at, 'name one, such as "postgres"'
+            ) from None
+        return self._tested(
+            node.subject, partial(sql_queries.reads_only, tables=tuple(tables), dialect=dialect)
+        )
+
+    def _command(self, node: x.TextTest) -> Test:
+        self._require(node.subject, ("string", "list"), "`command` reads a string or a list of words")
+        try:
+            words = shell_commands.command_words(self._written(node.argument, "string"))
+        except ValueError as error:
+            raise ExpressionError(
+                "bad-pattern", str(error), node.argument.at, 'write it like "git status"'
+            ) from None
+        return self._tested(node.subject, partial(shell_commands.is_command, words=words))
+
+    def _written(self, node: x.Operand, wanted: str) -> Any:
+        """The value of an operand that the policy must give, as the call cannot be trusted to."""
+        node = self.bound(node)
+        if not isinstance(node, x.Literal) or kind(node.value) != wanted:
+            raise ExpressionError(
+                "wrong-type", f"this is not a written {wanted}", node.at, f"write a {wanted} or a constant"
+            )
+        return node.value
 
     def _tested(self, node: x.Operand, test: Callable[[Any], Truth]) -> Test:
         """`test` of the operand's value. Nearly every operand is one argument, which is read in place."""
@@ -138,7 +240,9 @@ class Compiler:
         if isinstance(node, x.Literal):
             return kind(node.value)
         if isinstance(node, x.Derived):
-            return "number" if node.function == "count" else "string"
+            return x.DERIVED[node.function]
+        if not isinstance(node, x.Path):
+            return None if isinstance(node, x.Index) else "number"
         if node.root in FACTS:
             return kind(FACTS[node.root][node.fields[0]])
         return {"user.roles": "list", "user.id": "string", "tool": "string", "agent": "string"}.get(str(node))
@@ -162,7 +266,7 @@ class Compiler:
         if right.value is None:
             return _applied(_is_null, read) if op == "==" else _negated(_applied(_is_null, read))
         if op in ("==", "!="):
-            _require_hosts(left, [right.value], right.at)
+            _require_possible(left, [right.value], right.at)
         return self._tested(left, values.compared_with(_OPERATORS[op], right.value))
 
     def _membership(self, node: x.Compare) -> Test:
@@ -181,14 +285,16 @@ class Compiler:
             found = _applied_to_both(values.member, read, self.read(right))
             return found if wanted else _negated(found)
         items = right.value
-        key = (id(items), isinstance(node.left, x.Derived) and node.left.function == "host")
+        key = (id(items), node.left.function if isinstance(node.left, x.Derived) else "")
         if key not in self._lists:
-            _require_hosts(node.left, items, right.at)
+            _require_possible(node.left, items, right.at)
             self._lists[key] = values.Members(items)
         found = self._tested(node.left, self._lists[key].has)
         return found if wanted else _negated(found)
 
     def _text_test(self, node: x.TextTest) -> Test:
+        if node.function == "command":
+            return self._command(node)
         for side in (node.subject, node.argument):
             self._require(side, ("string",), f"`{node.function}` takes two strings")
         argument, subject = self.bound(node.argument), self.read(node.subject)
@@ -213,13 +319,15 @@ class Compiler:
         )
 
 
-def _require_hosts(node: x.Operand, names: list[Any], at: x.Range) -> None:
-    """A name that `host` never gives would make a deny list that denies nothing."""
-    if isinstance(node, x.Derived) and node.function == "host":
+def _require_possible(node: x.Operand, names: list[Any], at: x.Range) -> None:
+    """A text that the function never gives would make a deny list that denies nothing."""
+    if isinstance(node, x.Derived) and node.function in _GIVEN_TEXTS:
+        gives, help = _GIVEN_TEXTS[node.function]
         for name in names:
-            if isinstance(name, str) and not locations.is_host(name):
-                help = "write the name alone, in lower case ASCII; for subdomains, use `endswith`"
-                raise ExpressionError("bad-pattern", f"`host` never gives {quoted(name)}", at, help)
+            if isinstance(name, str) and not gives(name):
+                raise ExpressionError(
+                    "bad-pattern", f"`{node.function}` never gives {quoted(name)}", at, help
+                )
 
 
 def _regular_expression(node: x.Operand, compile: PatternCompiler) -> Callable[[str], Truth]:
@@ -242,20 +350,12 @@ def _applied(function: Callable[[Any], Any], read: Read) -> Read:
     return lambda call, role, item: function(read(call, role, item))
 
 
-def _applied_to_both(function: Callable[[Any, Any], Truth], left: Read, right: Read) -> Test:
+def _applied_to_both(function: Callable[[Any, Any], Any], left: Read, right: Read) -> Read:
     return lambda call, role, item: function(left(call, role, item), right(call, role, item))
 
 
 def _negated(test: Test) -> Test:
     return _applied(values.negate, test)
-
-
-def field_of(value: Any, fields: tuple[str, ...]) -> Any:
-    for name in fields:
-        if not (type(value) is dict or isinstance(value, Mapping)):
-            return MISSING
-        value = value.get(name, MISSING)
-    return value
 
 
 def _walked(root: Read, fields: tuple[str, ...]) -> Read:
@@ -264,13 +364,3 @@ def _walked(root: Read, fields: tuple[str, ...]) -> Read:
 
 def _junction(parts: tuple[Test, ...], *, decisive: bool) -> Test:
     return lambda call, role, item: values.settle((part(call, role, item) for part in parts), decisive)
-
-
-def _quantifier(read: Read, body: Test, *, decisive: bool) -> Test:
-    def test(call: Call, role: str | None, item: Any) -> Truth:
-        items = read(call, role, item)
-        if not isinstance(items, list | tuple):
-            return None
-        return values.settle((body(call, role, each) for each in items), decisive)
-
-    return test

@@ -8,6 +8,14 @@ from typing import Any
 
 Range = tuple[int, int]
 ELEMENT = "."
+DERIVED = {
+    "count": "number",
+    "host": "string",
+    "lower": "string",
+    "age": "number",
+    "hour": "number",
+    "weekday": "string",
+}
 
 
 class ExpressionError(Exception):
@@ -36,14 +44,43 @@ class Path:
 
 @dataclass(slots=True, eq=False)
 class Derived:
-    """`count(of)` or `host(of)`."""
+    """A function of one value. `DERIVED` has the type that each gives."""
 
     at: Range
     function: str
     of: Operand
 
 
-Operand = Literal | Path | Derived
+@dataclass(slots=True, eq=False)
+class Arithmetic:
+    """`op` is `+`, `-`, `*`, `/`, `min` or `max`."""
+
+    at: Range
+    op: str
+    left: Operand
+    right: Operand
+
+
+@dataclass(slots=True, eq=False)
+class Index:
+    """`of[key]`. A field after an index is an index with a literal key."""
+
+    at: Range
+    of: Operand
+    key: Operand
+
+
+@dataclass(slots=True, eq=False)
+class Total:
+    """`count(over, body)`, whose body is a condition, or `sum(over, body)`."""
+
+    at: Range
+    function: str
+    over: Operand
+    body: Any
+
+
+Operand = Literal | Path | Derived | Arithmetic | Index | Total
 
 
 @dataclass(slots=True, eq=False)
@@ -58,12 +95,26 @@ class Compare:
 
 @dataclass(slots=True, eq=False)
 class TextTest:
-    """`startswith`, `endswith`, `contains`, `matches` or `within`."""
+    """`startswith`, `endswith`, `contains`, `matches`, `within` or `command`."""
 
     at: Range
     function: str
     subject: Operand
     argument: Operand
+
+
+@dataclass(slots=True, eq=False)
+class SqlReads:
+    at: Range
+    subject: Operand
+    tables: Operand
+    dialect: Operand
+
+
+@dataclass(slots=True, eq=False)
+class Has:
+    at: Range
+    of: Path | Index
 
 
 @dataclass(slots=True, eq=False)
@@ -101,7 +152,7 @@ class Junction:
     parts: tuple[Condition, ...]
 
 
-Condition = Compare | TextTest | InScope | Quantifier | Not | Junction
+Condition = Compare | TextTest | SqlReads | Has | InScope | Quantifier | Not | Junction
 Expression = Operand | Condition
 
 
@@ -109,15 +160,19 @@ def children(node: Expression) -> tuple[Expression, ...]:
     match node:
         case Literal() | Path():
             return ()
-        case Compare():
+        case Compare() | Arithmetic():
             return (node.left, node.right)
-        case Derived() | Not():
+        case Derived() | Not() | Has():
             return (node.of,)
+        case Index():
+            return (node.of, node.key)
+        case SqlReads():
+            return (node.subject, node.tables, node.dialect)
         case TextTest():
             return (node.subject, node.argument)
         case InScope():
             return (node.subject,)
-        case Quantifier():
+        case Quantifier() | Total():
             return (node.over, node.body)
         case Junction():
             return node.parts

@@ -2,38 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from decimal import Context, Decimal
 from typing import Any
 
-from hexgate.policy.engine.compiler import Test, field_of
-from hexgate.policy.engine.facts import LIMITS, TRUST
+from hexgate.policy.engine.budgeting import EXACT, amount_of, cap_of, value_of
+from hexgate.policy.engine.compiler import Test
+from hexgate.policy.engine.facts import LIMITS, LOOKUP, TRUST
 from hexgate.policy.engine.tree import STRICTNESS, Constraint, Forbid, Rule, Tier
-from hexgate.policy.engine.values import kind
 from hexgate.policy.faults import Span, quoted
 from hexgate.runtime import Call, Outcome, Ruling
-from hexgate.runtime.decision import Limit
+from hexgate.runtime.decision import SCOPES
 
 Judge = Callable[[Call], Ruling]
 Tests = Callable[[Constraint], Test]
+# A constraint's test, and the rulings for when it is false and unknown.
+Check = tuple[Test, Ruling, Ruling]
 
 ALLOW, DENY = Outcome.ALLOW, Outcome.DENY
-# Wide enough to add any two floats without rounding.
-EXACT = Context(prec=1000)
 _UNUSABLE = "a value that it reads is missing, of the wrong type or not finite"
 _UNCHECKED = "the rule has a trust bar, which is checked only in a run"
 _ADJUST = "You may call it again with arguments that fit, if the user would want that. If not, tell the user."
-
-
-def amount_of(limit: Limit, args: Mapping[str, Any]) -> Decimal | None:
-    """What a call spends of `limit`, or None if its amount is not a number from zero up."""
-    if limit.argument is None:
-        return Decimal(1)
-    value = field_of(args, limit.argument)
-    if kind(value) != "number" or value < 0:
-        return None
-    return Decimal(float.__repr__(value) if isinstance(value, float) else value)
 
 
 def denial(reason: str, role: str | None, span: Span | None, **more: Any) -> Ruling:
@@ -58,13 +47,15 @@ def rule_judge(rule: Rule, shared: Sequence[Constraint], role: str | None, tests
     return _checked(shared, role, tests, _tiered(rule.tiers, role, tests))
 
 
-def _check(constraint: Constraint, role: str | None, tests: Tests) -> tuple[Test, Ruling, Ruling]:
-    """A constraint's test, and the rulings for when it is false and unknown."""
-    needs = f"{describe(role)} needs {quoted(constraint.text)}"
-    more = {"advice": _ADJUST} if any(path.startswith("args") for path in constraint.reads) else {}
-    untrue, unknown = (
-        denial(why, role, constraint.span, **more) for why in (needs, f"{needs}, and {_UNUSABLE}")
+def _check(constraint: Constraint, role: str | None, tests: Tests) -> Check:
+    needs = constraint.reason or f"{describe(role)} needs {quoted(constraint.text)}"
+    doubt = (
+        f"{needs.rstrip('. ')} (this could not be checked, as {_UNUSABLE})"
+        if constraint.reason
+        else f"{needs}, and {_UNUSABLE}"
     )
+    more = {"advice": _ADJUST} if any(path.startswith("args") for path in constraint.reads) else {}
+    untrue, unknown = (denial(why, role, constraint.span, **more) for why in (needs, doubt))
     return tests(constraint), untrue, unknown
 
 
@@ -90,20 +81,19 @@ def _tiered(tiers: Sequence[Tier], role: str | None, tests: Tests) -> Judge:
     steps = [
         (tier, [_check(each, role, tests) for each in tier.constraints], _grant(tier, role)) for tier in tiers
     ]
+    granting = [(tier, checks) for tier, checks, _ in steps if tier.mode is not DENY]
     unmatched = denial(f"no tier of the rule fits for {describe(role)}", role, tiers[-1].span)
 
     def judge(call: Call) -> Ruling:
         undecided: list[tuple[Tier, Ruling]] = []
-        closest = unmatched
         for tier, checks, granted in steps:
             doubt = None
-            for test, untrue, unknown in checks:
+            for test, _, unknown in checks:
                 truth = test(call, role, None)
                 if truth is False:
-                    closest = untrue
                     break
                 if truth is None:
-                    doubt = closest = doubt or unknown
+                    doubt = doubt or unknown
             else:
                 if doubt:
                     undecided.append((tier, doubt))
@@ -113,9 +103,37 @@ def _tiered(tiers: Sequence[Tier], role: str | None, tests: Tests) -> Judge:
                     if skipped.outranks(tier):
                         return refusal
                 return granted if isinstance(granted, Ruling) else granted(call)
-        return closest
+        return _obstacle(granting, call, role) or unmatched
 
     return judge
+
+
+def _obstacle(tiers: Sequence[tuple[Tier, list[Check]]], call: Call, role: str | None) -> Ruling | None:
+    """What stands in the way of a call that fits no tier: the first fault in the tier that it comes closest to.
+
+    A test of a value that another tier accepts, such as `amount > 50` beside `amount <= 50`, only chooses
+    between the tiers. So a tier that fails such a test is further away than one that does not.
+    """
+    faults: list[list[tuple[frozenset[str], Ruling]]] = []
+    accepted: set[frozenset[str]] = set()
+    for tier, checks in tiers:
+        own, passed, is_settled = [], set(), False
+        for constraint, (test, untrue, unknown) in zip(tier.constraints, checks, strict=True):
+            # No lookup is made only to word a refusal.
+            if is_settled and any(path.startswith(LOOKUP) for path in constraint.reads):
+                continue
+            if truth := test(call, role, None):
+                passed.add(constraint.reads)
+            else:
+                own.append((constraint.reads, unknown if truth is None else untrue))
+                is_settled = is_settled or truth is False
+        faults.append(own)
+        accepted |= passed.difference(reads for reads, _ in own)
+    ranked = [(sum(reads in accepted for reads, _ in own), len(own), own) for own in reversed(faults) if own]
+    if not ranked:
+        return None
+    closest = min(ranked, key=lambda each: each[:2])[2]
+    return min(closest, key=lambda fault: fault[0] in accepted)[1]
 
 
 def _grant(tier: Tier, role: str | None) -> Ruling | Judge:
@@ -124,16 +142,21 @@ def _grant(tier: Tier, role: str | None) -> Ruling | Judge:
         Outcome.APPROVAL_REQUIRED: f"{describe(role)} needs approval for it",
         DENY: f"the policy denies it to {describe(role)}",
     }[tier.mode]
-    if tier.constraints:
-        reason += " when " + " and ".join(quoted(each.text) for each in tier.constraints)
+    if shown := [quoted(each.text) for each in tier.constraints if not each.reason]:
+        reason += " when " + " and ".join(shown)
+    elif tier.constraints and tier.mode is DENY:
+        reason = " ".join(str(each.reason) for each in tier.constraints)
     granted = Ruling(tier.mode, reason, role, tier.span.file, tier.span.line)
-    granted = replace(granted, limits=tier.limits, approvers=tier.approvers, expires_in=tier.expires_in)
+    granted = replace(
+        granted, limits=tier.limits, approvers=tier.approvers, expires_in=tier.expires_in, hide=tier.hide
+    )
     if not tier.limits and not tier.trust:
         return granted
     budgets = [
         (
             limit,
             denial(f"the limit of {limit} needs an amount that is a number from zero up", role, tier.span),
+            denial(f"the limit of {limit} cannot be checked, as {_UNUSABLE}", role, tier.span),
             denial(f"it would pass the limit of {limit}", role, tier.span, spent=limit),
         )
         for limit in tier.limits
@@ -143,11 +166,14 @@ def _grant(tier: Tier, role: str | None) -> Ruling | Judge:
         if tier.trust and (unmet := call.facts.get(TRUST, {}).get(tier.trust, _UNCHECKED)) is not None:
             return denial(unmet, role, tier.span)
         used = call.facts.get(LIMITS)
-        for limit, unusable, spent in budgets:
+        for limit, unusable, unknown, spent in budgets:
             amount = amount_of(limit, call.args)
             if amount is None:
                 return unusable
-            if (amount if used is None else EXACT.add(used[limit], amount)) > limit.max:
+            cap = cap_of(limit, call)
+            if cap is None or (limit.per not in SCOPES and value_of(limit, call) is None):
+                return unknown
+            if (amount if used is None else EXACT.add(used[limit], amount)) > cap:
                 return spent
         return granted
 
@@ -155,7 +181,10 @@ def _grant(tier: Tier, role: str | None) -> Ruling | Judge:
 
 
 def most_permissive(judges: Sequence[Judge]) -> Judge:
-    """Across roles: allow beats approval, which beats deny, and the first to give it is credited."""
+    """Across roles: allow beats approval, which beats deny, and the first to give it is credited.
+
+    Of two roles that give the same, the one that hides less is credited.
+    """
     if len(judges) == 1:
         return judges[0]
 
@@ -163,17 +192,19 @@ def most_permissive(judges: Sequence[Judge]) -> Judge:
         best = None
         for each in judges:
             ruling = each(call)
-            if ruling.outcome is ALLOW:
+            if ruling.outcome is ALLOW and not ruling.hide:
                 return ruling
-            # Of two denials, one for a spent limit can say when to try again.
-            if best is None or (
-                best.outcome is DENY and (ruling.outcome is not DENY or (ruling.spent and not best.spent))
-            ):
+            if best is None or _cost(ruling) < _cost(best):
                 best = ruling
         assert best is not None
         return best
 
     return judge
+
+
+def _cost(ruling: Ruling) -> tuple[int, int, bool]:
+    # Of two denials, one for a spent limit can say when to try again.
+    return STRICTNESS[ruling.outcome], len(ruling.hide), not ruling.spent
 
 
 def strictest(first: Judge, second: Judge) -> Judge:
@@ -183,7 +214,7 @@ def strictest(first: Judge, second: Judge) -> Judge:
         looser, ruling = sorted((second(call), first(call)), key=lambda each: STRICTNESS[each.outcome])
         if ruling.outcome is DENY:
             return ruling
-        ruling = replace(ruling, limits=ruling.limits + looser.limits)
+        ruling = replace(ruling, limits=ruling.limits + looser.limits, hide=ruling.hide + looser.hide)
         if looser.outcome is ALLOW:
             return ruling
         approvers = ruling.approvers or looser.approvers

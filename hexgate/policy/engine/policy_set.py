@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from typing import Any
+from hexgate.policy.faults import Span
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial, reduce
+from functools import cached_property, lru_cache, partial, reduce
 
 from hexgate.policy.bounds import PatternBudget, PatternBudgetError, add_characters
 from hexgate.policy.engine import flow_rules, judges
-from hexgate.policy.engine.compiler import Compiler, Lists, Test
-from hexgate.policy.engine.expressions import ExpressionError
-from hexgate.policy.engine.facts import FACTS
+from hexgate.policy.engine.compiler import Compiler, Lists, Read, Test
+from hexgate.policy.engine.expressions import ExpressionError, Path
+from hexgate.policy.engine.facts import COST, COUNTED_ROOTS, FACTS, LOOKUP, NOW
 from hexgate.policy.engine.patterns import GlobIndex, PatternCompiler, compile_pattern, is_glob, specificity
 from hexgate.policy.engine.tree import (
     AGENT_KEYS,
@@ -37,6 +39,7 @@ logger = logging.getLogger("hexgate")
 MAX_JUDGED_ROLES = 32
 MAX_TOOL_NAME = 256
 _MAX_PLANS = 20_000
+_GATHERED = frozenset((*FACTS, LOOKUP, NOW))
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +59,15 @@ class Plan:
     bars: tuple[TrustBar, ...] = ()
     redact: frozenset[str] = frozenset()
     sinks: tuple[Sink, ...] = ()
+
+    @property
+    def roots(self) -> frozenset[str]:
+        return _roots(self.facts)
+
+
+@lru_cache(maxsize=4096)
+def _roots(paths: frozenset[str]) -> frozenset[str]:
+    return frozenset(path.partition(".")[0] for path in paths)
 
 
 _UNRULED = Plan(judges.constant(Ruling(Outcome.ALLOW, "it needs no rule")), possible=True, ruled=False)
@@ -82,12 +94,14 @@ class PolicySet:
             for name in forbid.tools:
                 self._forbids.setdefault(name, []).append(forbid)
         self._forbid_globs = GlobIndex(filter(is_glob, self._forbids))
+        self._limits: dict[Limit, Span] = {}
         self._redacted: dict[str, set[str]] = {}
         self._compile(faults)
+        self._lookup_reads = self._compile_lookups(faults)
         self._redacted_globs = GlobIndex(filter(is_glob, self._redacted))
         faults.raise_errors()
         self.warnings: tuple[Fault, ...] = faults.warnings
-        self.facts = _facts(constraint for _, constraint in self._tests)
+        self.facts = _facts((constraint for _, constraint in self._tests), self._limits)
 
     @property
     def roles(self) -> tuple[str, ...]:
@@ -99,11 +113,15 @@ class PolicySet:
         rules = (rule for role in self.tree.roles.values() for rule in (*role.rules.values(), role.default))
         return any(tier.trust for rule in rules if rule for tier in rule.tiers)
 
+    @cached_property
+    def reads_cost(self) -> bool:
+        return any(path.startswith(tuple(f"{root}.{COST}" for root in COUNTED_ROOTS)) for path in self.facts)
+
     def evaluate(self, call: Call) -> Decision:
         """Decide whether `call` may run, and name the rule that settled it.
 
-        Reads no clock or store, so equal inputs give equal decisions. It never raises: a call that
-        cannot be evaluated is denied.
+        Reads no store, and the clock only if a rule tells the time and `call` has none. It never raises:
+        a call that cannot be evaluated is denied.
         """
         try:
             key = (call.caller.user_roles, call.tool, call.route)
@@ -156,6 +174,7 @@ class PolicySet:
         """Compiles under the role's constants, or with none as for `forbid`."""
         return Compiler(
             role.consts if role else {},
+            lookups=self.tree.lookups,
             usage_required=self.tree.usage_required,
             lists=self._lists,
             patterns=patterns,
@@ -164,6 +183,10 @@ class PolicySet:
     def test(self, role: Role | None, constraint: Constraint) -> Test:
         """The closure that `constraint` was compiled to for this role."""
         return self._tests.get((None, constraint)) or self._tests[role.name if role else None, constraint]
+
+    def lookup_arguments(self, name: str, call: Call) -> list[Any]:
+        """What the function of the lookup `name` is given for `call`."""
+        return [read(call, None, None) for read in self._lookup_reads[name]]
 
     def _compile(self, faults: Faults) -> None:
         """One closure serves every role, unless the constraint reads a constant."""
@@ -188,8 +211,24 @@ class PolicySet:
                 faults.error("too-large", str(error), constraint.span, help)
                 faults.raise_errors()
 
+    def _compile_lookups(self, faults: Faults) -> dict[str, list[Read]]:
+        """What each lookup's function is given. Checks the lookups that limits read, too."""
+        compiler, arguments = self.compiler(None), {}
+        for name, lookup in self.tree.lookups.items():
+            try:
+                arguments[name] = list(map(compiler.read, lookup.arguments))
+            except ExpressionError as error:
+                faults.error(error.code, error.message, lookup.node.within(*error.at), error.help)
+        for limit, span in self._limits.items():
+            for root, *fields in (path.split(".") for path in limit.reads):
+                try:
+                    compiler.read(Path((0, 0), root, tuple(fields)))
+                except ExpressionError as error:
+                    faults.error(error.code, error.message, span, error.help)
+        return arguments
+
     def _constraints(self) -> Iterator[tuple[Role | None, Constraint]]:
-        """Each constraint under each role that may change it. Notes what the rules redact on the way."""
+        """Each constraint under each role that may change it. Notes limits and redactions on the way."""
         yield from ((None, forbid.when) for forbid in self.tree.forbids if forbid.when)
         per_role: dict[Rule, list[Constraint]] = {}
         for role in self.tree.roles.values():
@@ -201,6 +240,7 @@ class PolicySet:
                 constraints = [each for tier in rule.tiers for each in tier.constraints]
                 per_role[rule] = [each for each in constraints if each.reads_constants]
                 pending += constraints
+                self._limits.update((limit, tier.span) for tier in rule.tiers for limit in tier.limits)
                 if redact := [path for tier in rule.tiers for path in tier.redact]:
                     name = "*" if rule is role.default else rule.name
                     self._redacted.setdefault(name, set()).update(redact)
@@ -249,11 +289,12 @@ class PolicySet:
         # What one role's rule masks is masked for all: a refused caller sends the same secret.
         masked = [each for name in names for each in (name, *self._redacted_globs.fitting(name))]
         judge = judges.forbidding(forbids, partial(self.test, None), judges.most_permissive(answers))
+        limits = tuple(dict.fromkeys(limit for tier in tiers for limit in tier.limits))
         return Plan(
             flow_rules.guarding(sinks, judge),
             possible=(unruled or bool(granting)) and all(forbid.when for forbid in forbids),
-            facts=_facts(constraints) | (flow_rules.FLOW_FACTS if sinks else frozenset()),
-            limits=tuple(dict.fromkeys(limit for tier in tiers for limit in tier.limits)),
+            facts=_facts(constraints, limits) | (flow_rules.FLOW_FACTS if sinks else frozenset()),
+            limits=limits,
             bars=tuple({tier.trust for tier in tiers if tier.trust}),
             redact=frozenset(path for name in masked for path in self._redacted.get(name, ())),
             sinks=sinks,
@@ -279,9 +320,9 @@ def _precedence(rule: Rule) -> tuple[object, ...]:
     return (specificity(rule.name), loosest, sum(len(tier.constraints) for tier in rule.tiers), rule.name)
 
 
-def _facts(constraints: Iterable[Constraint]) -> frozenset[str]:
-    paths = {path for each in constraints for path in each.reads}
-    return frozenset(path for path in paths if path.partition(".")[0] in FACTS)
+def _facts(constraints: Iterable[Constraint], limits: Iterable[Limit]) -> frozenset[str]:
+    paths = {path for each in constraints for path in each.reads}.union(*(each.reads for each in limits))
+    return frozenset(path for path in paths if path.partition(".")[0] in _GATHERED)
 
 
 def _no_rule(roles: tuple[str, ...], candidates: Sequence[tuple[str | None, Role, object]]) -> Ruling:

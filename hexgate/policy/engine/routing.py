@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from hexgate.policy.engine.policy_set import PolicySet
-from hexgate.policy.engine.tree import ADMISSION, AGENT_KEYS, ALIASES, SKILL_KEYS
+from hexgate.policy.engine.tree import ADMISSION, AGENT_KEYS, ALIASES, MODEL, SKILL_KEYS
 from hexgate.runtime.call import FREE, Kind, Subject
 
 HANDOFF, AS_TOOL = AGENT_KEYS
@@ -29,8 +29,9 @@ def route(policy: PolicySet, subject: Subject, root: str | None = None) -> Route
             return Route(tool, _alias_route(policy, subject) if subject.aliases else None)
         case Kind.CONTROL:
             return Route(tool, FREE)
-        case Kind.ADMISSION:
-            return Route(ADMISSION, None if ADMISSION in policy.tree.gates else FREE)
+        case Kind.ADMISSION | Kind.MODEL:
+            key = ADMISSION if subject.kind is Kind.ADMISSION else MODEL
+            return Route(key, None if key in policy.tree.gates else FREE)
         case Kind.STEP:
             # The application chose this agent, so only a rule with its exact name has a say.
             keys = [AGENT_KEYS[via] + target for via in ([subject.via] if subject.via else AGENT_KEYS)]
@@ -57,7 +58,7 @@ def shown_arguments(
     """
     if subject.kind in (Kind.TOOL, Kind.CONTROL) or (subject.tool and not found.route):
         return args
-    if subject.kind is Kind.ADMISSION:
+    if subject.kind in (Kind.ADMISSION, Kind.MODEL):
         return {"agent": agent, **args}
     if subject.kind is Kind.SKILL:
         return {"skill": subject.target, "via": subject.via, **args}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 from hexgate.policy.document import Scalar
@@ -16,6 +17,9 @@ DEFAULT_ROLE = "default"
 STRICTNESS = {Outcome.ALLOW: 0, Outcome.APPROVAL_REQUIRED: 1, Outcome.DENY: 2}
 
 ADMISSION = "agent.run"
+MODEL = "model.request"
+# The keys of the blocks that hold one rule each.
+SINGLE_KEYS = {"admission": ADMISSION, "model": MODEL}
 AGENT_KEYS = {"handoff": "agent.handoff:", "tool": "agent.tool:"}
 SKILL_KEYS = {"instructions": "skill:", "resource": "skill.resource:", "script": "skill.script:"}
 KEY_PREFIXES = (*AGENT_KEYS.values(), *SKILL_KEYS.values())
@@ -32,18 +36,22 @@ def rule_names(tool: str, route: str | None) -> tuple[str, ...]:
 
 
 def is_reserved(name: str) -> bool:
-    """Whether `name` is a key that `admission`, `agents` or `skills` gives its rules."""
-    return name == ADMISSION or name.startswith(KEY_PREFIXES)
+    """Whether `name` is a key that `admission`, `model`, `agents` or `skills` gives its rules."""
+    return name in (ADMISSION, MODEL) or name.startswith(KEY_PREFIXES)
 
 
 @dataclass(slots=True, eq=False)
 class Constraint:
-    """`reads` has each path in the condition, as written."""
+    """`reads` has each path in the condition, as written, and `now` if it tells the time.
+
+    A refusal gives `reason`, if there is one, in place of the text.
+    """
 
     text: str
     condition: x.Condition
     node: Scalar
     reads: frozenset[str]
+    reason: str | None = None
 
     @property
     def span(self) -> Span:
@@ -74,9 +82,12 @@ class Tier:
     expires_in: int = DEFAULT_APPROVAL_SECONDS
     redact: tuple[str, ...] = ()
     trust: TrustBar | None = None
+    hide: tuple[str, ...] = ()
 
     def outranks(self, later: Tier) -> bool:
         """Whether a call could gain by skipping this tier for a later one."""
+        if later.mode is not Outcome.DENY and not set(self.hide) <= set(later.hide):
+            return True
         if self.mode is later.mode:
             return bool(self.limits or self.approvers or self.trust)
         return STRICTNESS[self.mode] > STRICTNESS[later.mode]
@@ -139,10 +150,32 @@ class Flow:
 
 
 @dataclass(slots=True, eq=False)
+class Lookup:
+    """A call of one of the application's functions. `needs` names the lookups that its arguments read."""
+
+    function: str
+    arguments: tuple[x.Operand, ...]
+    needs: tuple[str, ...]
+    node: Scalar
+
+    @property
+    def span(self) -> Span:
+        return self.node.span
+
+
+class Price(NamedTuple):
+    """Dollars for a million tokens."""
+
+    input: Decimal
+    output: Decimal
+    cached_input: Decimal
+
+
+@dataclass(slots=True, eq=False)
 class Policy:
     """`roles` holds those that a caller can have, so no mixins.
 
-    `gates` has `ADMISSION` and the key prefixes that some role has switched on. `usage_required` is
+    `gates` has the single keys and the key prefixes that some role has switched on. `usage_required` is
     `usage.on_unavailable: deny`.
     """
 
@@ -152,3 +185,5 @@ class Policy:
     guards: Mapping[str, tuple[bool, Span]] = field(default_factory=dict)
     usage_required: bool = False
     flow: Flow | None = None
+    lookups: Mapping[str, Lookup] = field(default_factory=dict)
+    prices: Mapping[str, Price] = field(default_factory=dict)

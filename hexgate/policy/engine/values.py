@@ -5,6 +5,7 @@ Nothing converts. A comparison across types is unknown, not false, so `not` cann
 
 import math
 from collections.abc import Callable, Iterable, Mapping
+from fractions import Fraction
 from functools import partial
 from operator import eq, ne
 from typing import Any, Final
@@ -17,6 +18,7 @@ _KINDS: dict[type, str] = {
     str: "string",
     int: "number",
     float: "number",
+    Fraction: "number",
     type(None): "null",
     list: "list",
     tuple: "list",
@@ -106,3 +108,35 @@ class Members:
 
 def count(value: Any) -> Any:
     return len(value) if kind(value) in ("list", "mapping", "string") else MISSING
+
+
+def lower(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else MISSING
+
+
+def count_true(truths: Iterable[Truth]) -> Any:
+    """One unknown makes the count unknown."""
+    found = list(truths)
+    return MISSING if None in found else sum(filter(None, found))
+
+
+def field_of(value: Any, fields: tuple[str, ...]) -> Any:
+    for name in fields:
+        if not (type(value) is dict or isinstance(value, Mapping)):
+            return MISSING
+        value = value.get(name, MISSING)
+    return value
+
+
+def item_of(value: Any, key: Any) -> Any:
+    """`value[key]`, for a mapping and a text or for a list and a whole number."""
+    return value[key if isinstance(key, str) else int(key)] if holds(value, key) else MISSING
+
+
+def holds(value: Any, key: Any) -> Truth:
+    """Whether `value[key]` is present. A replay marks what a record lacks with `MISSING`, which is unknown."""
+    if value is MISSING or kind(key) not in ("string", "number"):
+        return None
+    if isinstance(key, str):
+        return kind(value) == "mapping" and key in value and (value[key] is not MISSING or None)
+    return kind(value) == "list" and -len(value) <= key < len(value) and key == int(key)

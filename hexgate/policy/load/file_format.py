@@ -7,11 +7,14 @@ from typing import Any
 from hexgate.policy.engine.tree import Forbid
 from hexgate.policy.faults import Faults
 from hexgate.policy.load import shapes as s
+from hexgate.policy.load.data_format import LOOKUPS, PRICES
 from hexgate.policy.load.flow_format import FLOW
 from hexgate.policy.load.rule_format import (
     AGENT_RULE,
     CONSTRAINT,
+    EXPRESSION,
     RULE,
+    RUN_RULE,
     SKILL_RULE,
     TOOL_RULE,
     check_tool_name,
@@ -32,7 +35,7 @@ _FORBID = s.Record(
             s.ListOf(s.Text("a tool's name or a glob", located=True), empty=False),
             "List the tools, by name or glob.",
         ),
-        "when": (CONSTRAINT, "Forbids unless this is false. With none, it always forbids."),
+        "when": (EXPRESSION, "Forbids unless this is false. With none, it always forbids."),
         "reason": (s.Text(), "What the model and the record are told."),
     },
     required=("tools",),
@@ -55,7 +58,8 @@ _BODY: dict[str, tuple[s.Shape, str]] = {
     "default_policy": (RULE, "The rule for tools that are not listed. The default is deny."),
     "constraints": (s.ListOf(CONSTRAINT), _CONSTRAINTS),
     "consts": (s.MapOf(s.Value()), "Values that expressions read as consts.name."),
-    "admission": (s.Nullable(RULE), "The rule for starting a run."),
+    "admission": (s.Nullable(RUN_RULE), "The rule for starting a run."),
+    "model": (s.Nullable(RUN_RULE), "The rule for each request to a model."),
     "agents": (s.MapOf(AGENT_RULE), "A rule for reaching each other agent."),
     "skills": (s.MapOf(SKILL_RULE), "A rule for using each skill."),
     "guards": (s.MapOf(_GUARD), "Switches for the runner's guards, by function name."),
@@ -72,6 +76,8 @@ _FAMILY: dict[str, tuple[s.Shape, str]] = {
 WHOLE_POLICY: dict[str, tuple[s.Shape, str]] = {
     "forbid": (s.ListOf(s.Built(_FORBID, _forbid)), "Denials that beat every role."),
     "flow": (FLOW, "Where the values that sinks are given may come from."),
+    "lookups": (LOOKUPS, "Calls of the application's functions, which rules read as lookup.name."),
+    "prices": (PRICES, "What each model costs, where LiteLLM's table lacks it or differs."),
 }
 _RESOLVED = {"_resolved": (s.Boolean(), "Marks generated output, in which `tools` may hold reserved keys.")}
 

@@ -2,9 +2,13 @@
 
     either   = both { "or" both }
     both     = term { "and" term }
-    term     = "not" term | "(" either ")" | test "(" operand "," operand ")"
+    term     = "not" term | "(" either ")" | test "(" operand { "," operand } ")"
              | quantifier "(" operand "," either ")" | operand comparison operand
-    operand  = path | "count(" operand ")" | "host(" operand ")" | JSON literal
+    operand  = product { ("+" | "-") product }
+    product  = factor { ("*" | "/") factor }
+    factor   = "-" factor | primary { "[" operand "]" | "." name }
+    primary  = path | function "(" operand { "," operand } ")" | "count(" operand "," either ")"
+             | "(" operand ")" | duration | JSON literal
 
 The parser descends by hand: a generated one took most of the time to import and to load a large policy.
 """
@@ -15,19 +19,25 @@ import json
 import math
 import re
 from collections.abc import Callable
-from typing import Any, NoReturn
+from functools import cached_property, partial, reduce
+from typing import Any, NoReturn, TypeVar
 
 from hexgate.policy.engine import expressions as x
 from hexgate.policy.engine.expressions import ExpressionError
-from hexgate.policy.engine.facts import FACTS
+from hexgate.policy.engine.facts import FACTS, LOOKUP
 from hexgate.policy.faults import quoted, suggest
+from hexgate.runtime.decision import UNITS
+
+T = TypeVar("T")
 
 MAX_LENGTH = 256 * 1024
 MAX_NESTING = 48
+MAX_ARGUMENTS = 16
 
 _TOKEN = re.compile(
     r"""(?sx)
     (?P<name>[A-Za-z_]\w*+(?:\.[A-Za-z_]\w*+)*+)
+    | (?P<duration>[1-9]\d{0,9}+[smhd]\b)
     | (?P<scalar>"(?:[^"\\]++|\\.)*+" | -?(?:0|[1-9]\d*+)(?:\.\d++)?(?:[eE][-+]?\d++)?)
     | (?P<element>(?:\.[A-Za-z_]\w*+)++ | \.)
     | (?P<symbol>[=!<>]= | \S)
@@ -36,15 +46,25 @@ _TOKEN = re.compile(
 )
 _JSON = json.JSONDecoder()
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=", "in")
+_AFTER_A_VALUE = (*_COMPARISONS, "not", "+", "*", "/", "[")
 _KEYWORDS = ("and", "or", "not", "in")
 _WORDS = {"true": True, "false": False, "null": None}
-_DERIVED = ("count", "host")
-_TEXT_TESTS = ("startswith", "endswith", "contains", "matches", "within")
 _QUANTIFIERS = ("every", "any")
+_TESTS = (
+    "startswith",
+    "endswith",
+    "contains",
+    "matches",
+    "within",
+    "command",
+    "sql_reads",
+    "has",
+    *_QUANTIFIERS,
+)
 _SINGLE_NAMES = ("role", "tool", "agent")
 _OPEN_ROOTS = ("args", "ctx")
 _FIXED_ROOTS = {"user": ("id", "roles"), **FACTS}
-_ROOTS = (*_OPEN_ROOTS, "consts", *_FIXED_ROOTS, *_SINGLE_NAMES)
+_ROOTS = (*_OPEN_ROOTS, "consts", LOOKUP, *_FIXED_ROOTS, *_SINGLE_NAMES)
 _MISSPELT_WORDS = {"true": "true", "false": "false", "none": "null", "null": "null"}
 _SYNTAX_HELP = {
     "=": "the comparisons are ==, !=, <, <=, > and >=",
@@ -61,9 +81,6 @@ _SYNTAX_HELP = {
 
 def parse_condition(text: str) -> x.Condition:
     """Raises `ExpressionError` at the first fault."""
-    if len(text) > MAX_LENGTH:
-        message = f"this is longer than {MAX_LENGTH:,} characters"
-        raise ExpressionError("too-large", message, (0, 1), "move long lists to `consts`")
     parser = _Parser(text)
     condition = parser.either(0)
     if parser.text:
@@ -71,15 +88,34 @@ def parse_condition(text: str) -> x.Condition:
     return condition
 
 
+def parse_function_call(text: str) -> tuple[str, tuple[x.Operand, ...]]:
+    """The name and the arguments in a lookup. Raises `ExpressionError` at the first fault."""
+    parser = _Parser(text)
+    name = parser.take()
+    if not name[0].isidentifier() or not parser.accept("("):
+        raise ExpressionError(
+            "syntax", "this is not a call of a function", name.span(), "write it like `order(args.id)`"
+        )
+    arguments = parser.arguments(0, 0, MAX_ARGUMENTS)
+    if parser.text:
+        parser.fail("the end")
+    return name[0], tuple(arguments)
+
+
 class _Parser:
     """`text` and `token` are the next token, and `end` is where the last one taken ended."""
 
     def __init__(self, source: str) -> None:
+        if len(source) > MAX_LENGTH:
+            message = f"this is longer than {MAX_LENGTH:,} characters"
+            raise ExpressionError("too-large", message, (0, 1), "move long lists to `consts`")
         self._tokens = _TOKEN.finditer(source)
         self.token = next(self._tokens)
         self.text = self.token[0]
         self.end = 0
         self.quantifiers = 0
+        # Where `args` or `ctx` may stand with no field, as it is counted.
+        self.whole_at = -1
 
     def take(self) -> re.Match[str]:
         taken = self.token
@@ -130,12 +166,13 @@ class _Parser:
         if self.accept("not"):
             negated = self.term(self.deeper(depth))
             return x.Not((start, self.end), negated)
-        if self.accept("("):
+        if self.text == "(" and start not in self._value_brackets:
+            self.take()
             inner = self.either(self.deeper(depth))
             self.expect(")")
             return inner
-        if self.text in _TEXT_TESTS or self.text in _QUANTIFIERS:
-            return self.function(self.deeper(depth))
+        if self.text in _TESTS:
+            return self.test(self.deeper(depth))
         left = self.operand(depth)
         if self.accept("not"):
             self.expect("in")
@@ -147,45 +184,144 @@ class _Parser:
         right = self.operand(depth)
         return x.Compare((start, self.end), op, left, right)
 
-    def function(self, depth: int) -> x.Condition:
+    @cached_property
+    def _value_brackets(self) -> set[int]:
+        """Where each `(` is that opens a value and not a condition, which only the token after its `)` tells."""
+        found, opened, closed = set[int](), list[int](), -1
+        for token in _TOKEN.finditer(self.token.string):
+            text = token[0]
+            if closed >= 0 and (text in _AFTER_A_VALUE or text[:1] == "-"):
+                found.add(closed)
+            if text == "(":
+                opened.append(token.start())
+            closed = opened.pop() if text == ")" and opened else -1
+        return found
+
+    def test(self, depth: int) -> x.Condition:
         name = self.take()
+        start, function = name.start(), name[0]
         self.expect("(")
-        first = self.operand(depth)
-        self.expect(",")
-        if name[0] in _TEXT_TESTS:
-            second = self.operand(depth)
-            self.expect(")")
-            return x.TextTest((name.start(), self.end), name[0], first, second)
+        if function in _QUANTIFIERS:
+            over = self.operand(depth)
+            self.expect(",")
+            body = self.for_each(self.either, depth)
+            return x.Quantifier((start, self.end), function, over, body)
+        wanted = {"has": 1, "sql_reads": 3}.get(function, 2)
+        given = self.arguments(depth, wanted, wanted)
+        if function == "sql_reads":
+            return x.SqlReads((start, self.end), *given)
+        if function != "has":
+            return x.TextTest((start, self.end), function, *given)
+        if not isinstance(given[0], x.Path | x.Index):
+            raise ExpressionError("wrong-type", "this is not a path", given[0].at, "write `has(args.name)`")
+        return x.Has((start, self.end), given[0])
+
+    def for_each(self, part: Callable[[int], T], depth: int) -> T:
+        """The last argument of a function that goes through a list, in which `.` is the element."""
         self.quantifiers += 1
-        body = self.either(depth)
+        body = part(depth)
         self.quantifiers -= 1
         self.expect(")")
-        return x.Quantifier((name.start(), self.end), name[0], first, body)
+        return body
 
-    def operand(self, depth: int, *, counted: bool = False) -> x.Operand:
+    def arguments(self, depth: int, least: int, most: int) -> list[x.Operand]:
+        given: list[x.Operand] = []
+        while len(given) < most and (len(given) < least or self.text != ")"):
+            if given and not self.accept(","):
+                self.fail("`,`" if len(given) < least else "`,` or `)`")
+            given.append(self.operand(depth))
+        self.expect(")")
+        return given
+
+    def operand(self, depth: int) -> x.Operand:
+        start, left = self.token.start(), self.product(depth)
+        # In `a -1` the sign belongs to the number, and adding that gives the same.
+        while self.text[:1] in ("+", "-"):
+            op, depth = self.take()[0] if len(self.text) == 1 else "+", self.deeper(depth)
+            right = self.product(depth)
+            left = x.Arithmetic((start, self.end), op, left, right)
+        return left
+
+    def product(self, depth: int) -> x.Operand:
+        start, left = self.token.start(), self.factor(depth)
+        while self.text in ("*", "/"):
+            op, depth = self.take()[0], self.deeper(depth)
+            right = self.factor(depth)
+            left = x.Arithmetic((start, self.end), op, left, right)
+        return left
+
+    def factor(self, depth: int) -> x.Operand:
+        start = self.token.start()
+        if self.accept("-"):
+            negated = self.factor(self.deeper(depth))
+            return x.Arithmetic((start, self.end), "-", x.Literal((start, start + 1), 0), negated)
+        value = self.primary(depth)
+        while self.text == "[":
+            self.take()
+            key = self.operand(depth := self.deeper(depth))
+            self.expect("]")
+            value = x.Index((start, self.end), value, key)
+            if self.token.lastgroup == "element" and self.token.start() == self.end and self.text != ".":
+                fields = self.take()
+                for name in fields[0][1:].split("."):
+                    value, depth = (
+                        x.Index((start, self.end), value, x.Literal(fields.span(), name)),
+                        self.deeper(depth),
+                    )
+        return value
+
+    def primary(self, depth: int) -> x.Operand:
         start, group = self.token.start(), self.token.lastgroup
+        if self.accept("("):
+            inner = self.operand(self.deeper(depth))
+            self.expect(")")
+            return inner
         if group not in ("name", "element") or self.text in _WORDS or self.text in _KEYWORDS:
             value = self.literal(depth)
             return x.Literal((start, self.end), value)
         token = self.take()
         if self.accept("("):
-            if token[0] not in _DERIVED:
-                help = suggest(token[0], (*_DERIVED, *_TEXT_TESTS, *_QUANTIFIERS))
-                raise ExpressionError(
-                    "unknown-function", f"{quoted(token[0])} cannot be called here", token.span(), help
-                )
-            inner = self.operand(self.deeper(depth), counted=token[0] == "count")
-            self.expect(")")
-            return x.Derived((start, self.end), token[0], inner)
+            return self.function(token, self.deeper(depth))
         root, *fields = token[0].split(".")
         path = x.Path(token.span(), root or x.ELEMENT, tuple(filter(None, fields)))
-        if fix := _fault_in(path, quantified=self.quantifiers > 0, counted=counted):
+        whole = self.text == "[" or start == self.whole_at
+        if fix := _fault_in(path, quantified=self.quantifiers > 0, whole=whole):
             raise ExpressionError("unknown-name", f"{quoted(token[0])} is not a known name", path.at, fix)
         return path
+
+    def function(self, name: re.Match[str], depth: int) -> x.Operand:
+        start, function = name.start(), name[0]
+        if function in ("min", "max"):
+            first, *others = self.arguments(depth, 2, MAX_ARGUMENTS)
+            return reduce(partial(x.Arithmetic, (start, self.end), function), others, first)
+        if function not in (*x.DERIVED, "sum"):
+            help = suggest(function, (*x.DERIVED, "sum", "min", "max", *_TESTS))
+            raise ExpressionError(
+                "unknown-function", f"{quoted(function)} cannot be called here", name.span(), help
+            )
+        self.whole_at = self.token.start() if function == "count" else -1
+        of = self.operand(depth)
+        if function in ("count", "sum") and self.accept(","):
+            body = (
+                self.for_each(self.either, depth)
+                if function == "count"
+                else self.for_each(self.operand, depth)
+            )
+            return x.Total((start, self.end), function, of, body)
+        self.expect(")")
+        at = (start, self.end)
+        return (
+            x.Total(at, function, of, x.Path(at, x.ELEMENT, ()))
+            if function == "sum"
+            else x.Derived(at, function, of)
+        )
 
     def literal(self, depth: int) -> Any:
         if self.token.lastgroup == "scalar":
             return _scalar(self.take())
+        if self.token.lastgroup == "duration":
+            text = self.take()[0]
+            return int(text[:-1]) * UNITS[text[-1]]
         if self.text in _WORDS:
             return _WORDS[self.take()[0]]
         if self.accept("["):
@@ -227,15 +363,19 @@ def _scalar(token: re.Match[str]) -> Any:
     return value
 
 
-def _fault_in(path: x.Path, *, quantified: bool, counted: bool) -> str | None:
+def _fault_in(path: x.Path, *, quantified: bool, whole: bool) -> str | None:
     """Help for a path that names nothing."""
     root, fields = path.root, path.fields
     if root in _OPEN_ROOTS:
-        return None if fields or counted else f"name a field, as in `{root}.env`"
+        return None if fields or whole else f"name a field, as in `{root}.env`"
     if root == x.ELEMENT:
         return (
-            None if quantified else f"`.` is the element inside `every` or `any`; did you mean `args{path}`?"
+            None
+            if quantified
+            else f"`.` is the element inside `every`, `any`, `count` or `sum`; did you mean `args{path}`?"
         )
+    if root == LOOKUP:
+        return None if fields else "name one of the policy's `lookups`, as in `lookup.order`"
     if root == "consts":
         return None if len(fields) == 1 else "a constant is `consts.name`, one level deep"
     if root in _SINGLE_NAMES:

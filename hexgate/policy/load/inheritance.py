@@ -8,8 +8,8 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from hexgate.policy.engine.tree import (
-    ADMISSION,
     AGENT_KEYS,
+    SINGLE_KEYS,
     SKILL_KEYS,
     Constraint,
     Policy,
@@ -34,7 +34,7 @@ class _Body:
     guards: dict[str, tuple[bool, Span]] = field(default_factory=dict)
     constraints: dict[str, Constraint] = field(default_factory=dict)
     default: Rule | None = None
-    admission: Rule | None = None
+    single: dict[str, Rule] = field(default_factory=dict)
     usage: str | None = None
 
     def apply(self, parent: _Body) -> None:
@@ -44,7 +44,7 @@ class _Body:
         self.guards |= parent.guards
         self.constraints |= parent.constraints
         self.default = parent.default
-        self.admission = parent.admission or self.admission
+        self.single |= parent.single
         self.usage = parent.usage or self.usage
 
     def size(self) -> int:
@@ -117,7 +117,7 @@ def _parents_first(parents: dict[str, list[str]], entries: dict[str, Named], fau
 def _apply_own(body: _Body, fields: Fields, faults: Faults, *, generated: bool) -> None:
     for name, span, tiers in fields.get("tools", ()):
         if is_reserved(name) and not generated:
-            help = "write it under `admission`, `agents` or `skills`"
+            help = "write it under `admission`, `model`, `agents` or `skills`"
             faults.error("reserved-name", f"{quoted(name)} is a reserved key, not a tool", span, help)
         rule = body.tools[name] = build_rule(name, span, tiers, faults)
         check_tool_name(name, span, faults, restricts=any(tier.mode != "allow" for tier in rule.tiers))
@@ -129,9 +129,11 @@ def _apply_own(body: _Body, fields: Fields, faults: Faults, *, generated: bool) 
         body.default = build_rule(
             "default_policy", fields.key("default_policy"), fields["default_policy"], faults
         )
-    if "admission" in fields:
-        tiers = fields["admission"]
-        body.admission = build_rule(ADMISSION, fields.key("admission"), tiers, faults) if tiers else None
+    for block, key in SINGLE_KEYS.items():
+        if tiers := fields.get(block):
+            body.single[key] = build_rule(key, fields.key(block), tiers, faults)
+        elif block in fields:
+            body.single.pop(key, None)
     if fields.get("usage") is not None:
         body.usage = fields["usage"].get("on_unavailable", "allow")
 
@@ -157,9 +159,7 @@ def _reach(
 
 
 def _role(entry: Named, body: _Body) -> Role:
-    extra = [rule for rules in body.reach.values() for rule in rules] + (
-        [body.admission] if body.admission else []
-    )
+    extra = [rule for rules in body.reach.values() for rule in rules] + [*body.single.values()]
     rules = body.tools | {rule.name: rule for rule in extra} if extra else body.tools
     return Role(entry.name, entry.span, rules, body.default, tuple(body.constraints.values()), body.consts)
 
@@ -169,7 +169,7 @@ def _gates(roles: Iterable[Role]) -> frozenset[str]:
     for name in filter(is_reserved, set().union(*(role.rules for role in roles))):
         if name.startswith("skill"):
             gates.update(SKILL_KEYS.values())
-        elif name == ADMISSION:
+        elif name in SINGLE_KEYS.values():
             gates.add(name)
         else:
             gates.update((AGENT_KEYS["handoff"], name[: name.index(":") + 1]))

@@ -15,6 +15,7 @@ from hexgate.policy.engine.policy_set import PolicySet
 from hexgate.policy.engine.tree import DEFAULT_ROLE, Forbid, Policy
 from hexgate.policy.faults import Faults, Source, Span, quoted, refuse
 from hexgate.policy.load import file_format
+from hexgate.policy.load.data_format import build_lookups, merged
 from hexgate.policy.load.flow_format import build_flow
 from hexgate.policy.load.inheritance import resolve
 from hexgate.policy.load.shapes import INVALID, Fields, Named, Record
@@ -80,6 +81,7 @@ def _compile(
         forbid for fields in files for forbid in fields.get("forbid", ()) if _usable(forbid, faults)
     )
     tree.flow = build_flow(files, faults)
+    tree.lookups, tree.prices = build_lookups(files, faults), merged(files, "prices", faults)
     digest = hashlib.sha256()
     for source in sources:
         _note_loose_accents(source, faults)

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
-from hexgate.policy.document import Scalar
+from hexgate.policy.document import Node, Scalar
 from hexgate.policy.engine import expressions as x
+from hexgate.policy.engine import times
+from hexgate.policy.engine.facts import LOOKUP, NOW
 from hexgate.policy.engine.tree import AGENT_KEYS, SKILL_KEYS, Constraint, Rule, Tier, TrustBar, is_reserved
 from hexgate.policy.faults import Faults, Span, quoted
 from hexgate.policy.load import shapes as s
 from hexgate.policy.load.grammar import parse_condition
 from hexgate.runtime import Outcome
-from hexgate.runtime.decision import DEFAULT_APPROVAL_SECONDS, Limit
+from hexgate.runtime.decision import DEFAULT_APPROVAL_SECONDS, SCOPES, Limit
 
 MAX_PATH_ARGUMENTS = 32
 
@@ -24,6 +27,7 @@ _PATH_ARGUMENTS = dict.fromkeys(("read_file", "write_file", "edit_file"), "file_
 _DOTTED = re.compile(r"[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*")
 _NOT_A_NAME = re.compile(r"[,|^$\[\]]")
 _QUOTED_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+_RESULT_FIELD = re.compile(r"result(\.[^.\[\]*\s](?:[^.\[\]*]*[^.\[\]*\s])?)+")
 _MAX_DOUBTS = 5
 
 _Doubt = tuple[str, str, x.Range, str]
@@ -36,6 +40,8 @@ def _parsed(text: str) -> tuple[x.Condition, frozenset[str], tuple[_Doubt, ...]]
     for node in x.walk(condition):
         if isinstance(node, x.Path):
             reads.add(str(node))
+        elif isinstance(node, x.Derived) and node.function in times.FUNCTIONS:
+            reads.add(NOW)
         elif isinstance(node, x.Literal) and isinstance(node.value, str) and "\b" in node.value:
             doubts.append(
                 ("backspace", "`\\b` in a string is a backspace", node.at, "a word boundary is `\\\\b`")
@@ -73,11 +79,52 @@ def _limit(fields: s.Fields, faults: Faults) -> Any:
     if {name for name in ("calls", "sum", "max") if fields.written(name)} not in ({"calls"}, {"sum", "max"}):
         help = "write `{calls: 20, per: user, window: 1h}` or `{sum: args.amount, max: 1000, per: user}`"
         faults.error("bad-limit", "a limit has `calls`, or else `sum` and `max`", fields.node.span, help)
-    maximum = Decimal(str(fields.get("calls", fields.get("max", 0))))
-    return Limit("", fields.get("sum"), maximum, fields["per"], fields.get("window"))
+    most = fields.get("calls", fields.get("max", 0))
+    cap = most if isinstance(most, str) else Decimal(str(most))
+    return Limit("", fields.get("sum"), cap, fields["per"], fields.get("window"))
 
 
-CONSTRAINT = s.Built(s.Text("an expression", located=True), _constraint)
+def _hidden_field(node: Scalar, faults: Faults) -> Any:
+    if not _RESULT_FIELD.fullmatch(node.text):
+        help = "write its path, such as `result.cards.number`, which reaches into every item of a list"
+        return s.wrong_type(node, "a field of the result", faults, help)
+    return node.text
+
+
+class _PathOr:
+    """A path under one of `roots`, read as its text, or else what `other` reads."""
+
+    def __init__(self, roots: tuple[str, ...], other: s.Shape) -> None:
+        self.roots, self.other = roots, other
+        self.pattern = rf"({'|'.join(roots)})\.{_DOTTED.pattern}"
+
+    def read(self, node: Node, faults: Faults) -> Any:
+        if not (
+            isinstance(node, Scalar) and isinstance(node.value, str) and re.match(r"[a-z_]+\.", node.text)
+        ):
+            return self.other.read(node, faults)
+        if re.fullmatch(self.pattern, node.text):
+            return node.text
+        return s.wrong_type(node, f"a path under {' or '.join(self.roots)}", faults)
+
+    def schema(self) -> dict[str, Any]:
+        return {"anyOf": [self.other.schema(), {"type": "string", "pattern": f"^{self.pattern}$"}]}
+
+
+EXPRESSION = s.Built(s.Text("an expression", located=True), _constraint)
+_EXPLAINED = s.Record(
+    "a constraint with a reason",
+    {
+        "check": (EXPRESSION, "The expression that must be true."),
+        "reason": (s.Text(), "What the model and the record are told, in place of the expression."),
+    },
+    required=("check",),
+)
+CONSTRAINT = s.ScalarOr(
+    EXPRESSION, s.Built(_EXPLAINED, lambda fields, _: replace(fields["check"], reason=fields.get("reason")))
+)
+# A cap that the model could choose would cap nothing, so none comes from `args`.
+_CAP_ROOTS = (LOOKUP, "ctx")
 ARGUMENT = s.Built(s.Text("an argument's name", located=True), _argument)
 _PATHS = s.ListOf(s.Text("a path pattern"))
 _FILE_SCOPE = s.Record(
@@ -91,12 +138,12 @@ _FILE_SCOPE = s.Record(
 _LIMIT = s.Record(
     "a limit",
     {
-        "calls": (s.Number(whole=True), "How many calls may run."),
+        "calls": (_PathOr(_CAP_ROOTS, s.Number(whole=True)), "How many calls may run."),
         "sum": (ARGUMENT, "The argument to add up, such as args.amount."),
-        "max": (s.Number(), "The most that the sum may reach."),
+        "max": (_PathOr(_CAP_ROOTS, s.Number()), "The most that the sum may reach, or a path that gives it."),
         "per": (
-            s.OneOf("scope", "run", "session", "user", "agent"),
-            "Whose budget: run, session, user or agent.",
+            _PathOr(("args", *_CAP_ROOTS), s.OneOf("scope", *SCOPES)),
+            "Whose budget: run, session, user, agent, or each value of a path such as args.order_id.",
         ),
         "window": (s.Duration(), "How far back to count. With none, the budget never refills."),
     },
@@ -138,10 +185,15 @@ def _via(ways: dict[str, str]) -> tuple[s.Shape, str]:
     )
 
 
-RULE = _rule_shape()
-TOOL_RULE = _rule_shape(file_scope=(s.Nullable(_FILE_SCOPE), "Paths that the tool may be given."))
-AGENT_RULE = _rule_shape(via=_via(AGENT_KEYS))
-SKILL_RULE = _rule_shape(via=_via(SKILL_KEYS))
+_HIDE = (
+    s.ListOf(s.Built(s.Text("a field of the result", located=True), _hidden_field)),
+    "Fields of the result that the model never gets, such as result.ssn.",
+)
+RUN_RULE = _rule_shape()
+RULE = _rule_shape(hide=_HIDE)
+TOOL_RULE = _rule_shape(hide=_HIDE, file_scope=(s.Nullable(_FILE_SCOPE), "Paths that the tool may be given."))
+AGENT_RULE = _rule_shape(hide=_HIDE, via=_via(AGENT_KEYS))
+SKILL_RULE = _rule_shape(hide=_HIDE, via=_via(SKILL_KEYS))
 
 
 def check_tool_name(name: str, span: Span, faults: Faults, *, restricts: bool = True) -> None:
@@ -179,6 +231,7 @@ def _tier(name: str, span: Span, fields: s.Fields, faults: Faults, *, last: bool
         fields.get("expires_in", DEFAULT_APPROVAL_SECONDS),
         tuple(".".join(path) for path in fields.get("redact", ())),
         fields.get("trust"),
+        fields.get("hide", ()),
     )
 
 
@@ -187,7 +240,9 @@ def _refuse_idle_keys(mode: Outcome, fields: s.Fields, faults: Faults, *, last: 
     if mode is not Outcome.APPROVAL_REQUIRED:
         idle = dict.fromkeys(APPROVAL_FIELDS, "set `mode: approval_required`, or remove this")
     if mode is Outcome.DENY:
-        idle["limits"] = idle["file_scope"] = idle["trust"] = "set `mode: allow`, or remove this"
+        idle["limits"] = idle["file_scope"] = idle["trust"] = idle["hide"] = (
+            "set `mode: allow`, or remove this"
+        )
         if last:
             idle["constraints"] = (
                 "set `mode: allow` to allow when they hold; to deny when they hold, use `forbid`"

@@ -162,6 +162,19 @@ class OneOrMore:
         return {"anyOf": [self.many.item.schema(), self.many.schema()]}
 
 
+class ScalarOr:
+    """A short form, or a mapping that says more."""
+
+    def __init__(self, scalar: Shape, mapping: Shape) -> None:
+        self.scalar, self.mapping = scalar, mapping
+
+    def read(self, node: Node, faults: Faults) -> Any:
+        return (self.mapping if isinstance(node, Mapping) else self.scalar).read(node, faults)
+
+    def schema(self) -> dict[str, Any]:
+        return {"anyOf": [self.scalar.schema(), self.mapping.schema()]}
+
+
 class Named(NamedTuple):
     name: str
     span: Span

@@ -51,6 +51,7 @@ NEEDED = {
     "agents.parallel_agent": "ParallelAgent",
     "agents.readonly_context": "ReadonlyContext._invocation_context",
     "agents.sequential_agent": "SequentialAgent",
+    "apps.llm_event_summarizer": "LlmEventSummarizer._llm",
     "models.llm_request": "LlmRequest.tools_dict",
     "runners": "Runner._resolve_app Runner._append_state_delta_event",
     "tools._forwarding_artifact_service": "ForwardingArtifactService.tool_context",
@@ -369,6 +370,11 @@ def put_first(invocation: InvocationContext, plugin: BasePlugin) -> None:
     manager = copy.copy(invocation.plugin_manager)
     manager.plugins = [plugin, *(each for each in manager.plugins if each.name != plugin.name)]
     invocation.plugin_manager = manager
+
+
+def model_of_summarizer(summarizer: object) -> str | None:
+    """None for a summarizer of the application's own, which may use no model."""
+    return getattr(getattr(summarizer, "_llm", None), "model", None)
 
 
 def skip_compaction(invocation: InvocationContext) -> None:

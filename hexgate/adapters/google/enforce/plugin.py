@@ -27,7 +27,7 @@ from google.adk.tools.base_toolset import BaseToolset
 from google.adk.workflow import BaseNode
 from google.genai import types
 
-from hexgate.adapters.google.enforce import adk_internals, nodes, subjects, tools
+from hexgate.adapters.google.enforce import adk_internals, models, nodes, subjects, tools
 from hexgate.adapters.google.enforce.adk_run import AdkRun
 from hexgate.adapters.google.enforce.callers import Roles, caller_of
 from hexgate.adapters.google.enforce.run_plugin import RunPlugin
@@ -116,6 +116,7 @@ class HexgatePlugin(BasePlugin):
         adk_internals.put_first(invocation, plugin := RunPlugin(adk_run, owned=owned is not None))
         if adk_run.run.stop_message:
             adk_internals.store_nothing(invocation)
+        models.gate_compaction(invocation, adk_run.run)
         return plugin
 
     async def on_user_message_callback(

@@ -16,7 +16,7 @@ from google.adk.models import LlmRequest, LlmResponse
 from google.adk.tools import BaseTool, FunctionTool
 from google.genai import types
 
-from hexgate.adapters.google.enforce import adk_internals, model_tools, tool_callbacks
+from hexgate.adapters.google.enforce import adk_internals, model_tools, models, tool_callbacks
 from hexgate.adapters.google.enforce.adk_run import AdkRun, RunHolder
 from hexgate.adapters.google.enforce.code import gated_executor
 from hexgate.adapters.google.enforce.nodes import gate_nodes
@@ -50,6 +50,7 @@ class RunPlugin(RunHolder):
         self._has_read_session = False
         self._withheld: dict[str, set[str]] = {}
         self._live_agents: set[str] = set()
+        self._requests = models.Requests(self.run)
 
     async def read_session(self, invocation: InvocationContext) -> None:
         """Call once the user's message is in the session."""
@@ -64,6 +65,7 @@ class RunPlugin(RunHolder):
         return said(message) if (message := self.run.stop_message) else None
 
     async def after_run_callback(self, *, invocation_context: InvocationContext) -> None:
+        await self._requests.settle()
         if self.run.stop_message:
             adk_internals.skip_compaction(invocation_context)
         if not self.owned and invocation_context.invocation_id == self.run.info.invocation:
@@ -76,7 +78,7 @@ class RunPlugin(RunHolder):
         await content.observe_event(self.run, event)
         # What a live model says reaches no model callback.
         if event.author in self._live_agents:
-            await self._take_reply(event.author, event)
+            await self._take_reply(event.author, event.branch, event)
 
     async def before_agent_callback(
         self, *, agent: BaseAgent, callback_context: Context
@@ -89,6 +91,7 @@ class RunPlugin(RunHolder):
         refusal = run.stop_message or waiting_message(run, agent) or await self.adk_run.start_agent(agent)
         if refusal is None:
             if isinstance(invocation.agent, LlmAgent):
+                models.gate_compaction(invocation, run)
                 invocation.agent = self._for_this_run(invocation.agent, invocation)
             elif isinstance(agent, adk_internals.ManagedAgent):
                 await run.observe(Content(Source.RESULT, None, agent.name, REMOTE_AGENT))
@@ -112,17 +115,14 @@ class RunPlugin(RunHolder):
         for loaded in content.loaded(agent, llm_request.contents):
             await self.run.observe(loaded)
         if message := await self._next_turn(invocation, llm_request.tools_dict.values()):
-            callback_context.actions.escalate = True
-            # ADK would check the words against the agent's output schema, and raise.
-            words = None if getattr(invocation.agent, "output_schema", None) else said(message)
-            return LlmResponse(content=words, error_code=STOPPED, error_message=message)
+            return _stopping(callback_context, message)
         if agent in self._live_agents and llm_request.contents:
             await content.observe_message(self.run, invocation, llm_request.contents[-1])
         replay, own = self.adk_run.replay, invocation.agent
         if replay and isinstance(own, LlmAgent) and (reply := replay.reply(own)):
             return reply
         if self._last_before_model not in getattr(own, "canonical_before_model_callbacks", ()):
-            await self._last_before_model(callback_context, llm_request)
+            return await self._last_before_model(callback_context, llm_request)
         return None
 
     async def after_model_callback(self, *, callback_context: Context, llm_response: LlmResponse) -> None:
@@ -131,7 +131,7 @@ class RunPlugin(RunHolder):
         if calls := sum(part.function_call is not None for part in parts or ()):
             invocation = adk_internals.invocation_of(callback_context)
             self.adk_run.expect_calls(invocation, 1 if tool_callbacks.come_between(invocation) else calls)
-        await self._take_reply(callback_context.agent_name, llm_response)
+        await self._take_reply(callback_context.agent_name, adk_internals.invocation_of(callback_context).branch, llm_response)
 
     async def on_model_error_callback(
         self, *, callback_context: Context, llm_request: LlmRequest, error: Exception
@@ -146,9 +146,10 @@ class RunPlugin(RunHolder):
     ) -> Any:
         gate_nodes(tool_context)
         invocation = adk_internals.invocation_of(tool_context)
-        if invocation.live_request_queue is not None:
-            # No model callback comes between live calls.
-            await self._next_turn(invocation, invocation.canonical_tools_cache or ())
+        await self._requests.settle()
+        # No model callback comes between live calls.
+        if invocation.live_request_queue is not None and not await self._next_turn(invocation, invocation.canonical_tools_cache or ()):
+            await self._send(invocation, None)
         return await tool_callbacks.before_tool(self.adk_run, tool, tool_args, tool_context)
 
     async def after_tool_callback(
@@ -209,30 +210,38 @@ class RunPlugin(RunHolder):
     async def _gated_tools(self, agent: LlmAgent, ctx: Any = None) -> list[BaseTool]:
         return [gated(tool, self.adk_run.gate) for tool in await agent.canonical_tools(ctx)]
 
-    async def _last_before_model(self, callback_context: Context, llm_request: LlmRequest) -> None:
-        await self.prepare_request(adk_internals.invocation_of(callback_context), llm_request)
-        await self.run.count({"llm_calls": 1})
+    async def _last_before_model(self, callback_context: Context, llm_request: LlmRequest) -> LlmResponse | None:
+        invocation = adk_internals.invocation_of(callback_context)
+        await self.prepare_request(invocation, llm_request)
+        message = await self._send(invocation, llm_request.model)
+        return _stopping(callback_context, message) if message else None
+
+    async def _send(self, invocation: InvocationContext, model: str | None) -> str | None:
+        """Decide a request to the agent's model. Gives the reason, if the run must go no further."""
+        agent: Any = invocation.agent
+        model = model or (agent.canonical_model.model if isinstance(agent, LlmAgent) else "")
+        if reason := await self._requests.send(getattr(agent, "name", ""), invocation.branch, model):
+            self.run.stop(reason)
+        return self._stop_message(invocation)
+
+    def _stop_message(self, invocation: InvocationContext) -> str | None:
+        if (message := self.run.stop_message) and invocation.live_request_queue is not None:
+            invocation.live_request_queue.close()
+        return message
 
     async def _next_turn(self, invocation: InvocationContext, tools: Iterable[BaseTool]) -> str | None:
         """Gives the reason, if the run must go no further."""
         self.run.next_turn()
-        if message := self.run.stop_message:
-            if invocation.live_request_queue is not None:
-                invocation.live_request_queue.close()
+        if message := self._stop_message(invocation):
             return message
         agent = getattr(invocation.agent, "name", "")
         self._note_names(agent, invocation.canonical_tools_cache or ())
         await content.observe_descriptions(self.adk_run, agent, tools)
         return None
 
-    async def _take_reply(self, agent: str, response: LlmResponse) -> None:
+    async def _take_reply(self, agent: str, branch: str | None, response: LlmResponse) -> None:
         await content.observe_reply(self.run, agent, response)
-        usage = response.usage_metadata
-        if usage and not response.partial:
-            total, given = usage.total_token_count or 0, max(0, usage.prompt_token_count or 0)
-            made = max(0, (usage.candidates_token_count or 0) + (usage.thoughts_token_count or 0))
-            if total := max(total, given + made):
-                await self.run.count({"input_tokens": given, "output_tokens": made, "total_tokens": total})
+        await self._requests.take(agent, branch, response)
         if response.error_code and response.error_code != STOPPED:
             self.run.note("model_error", {"agent": agent, "error": str(response.error_code)[:80]})
 
@@ -249,6 +258,13 @@ class RunPlugin(RunHolder):
             clashes = {name for name, count in Counter(name for name, _ in distinct).items() if count > 1}
             self.adk_run.ambiguous |= clashes
         self.adk_run.gate.note_tools(agent, names, clashes)
+
+
+def _stopping(context: Context, message: str) -> LlmResponse:
+    context.actions.escalate = True
+    # ADK would check the words against the agent's output schema, and raise.
+    words = None if getattr(adk_internals.invocation_of(context).agent, "output_schema", None) else said(message)
+    return LlmResponse(content=words, error_code=STOPPED, error_message=message)
 
 
 def _may_replay(invocation: InvocationContext) -> bool:

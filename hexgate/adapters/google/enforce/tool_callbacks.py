@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from google.adk.agents.context import Context
@@ -20,7 +22,8 @@ from hexgate.adapters.google.enforce.tools import (
     was_rejected,
     without_made_up,
 )
-from hexgate.gate.action import NoEffect
+from hexgate.gate.action import Action, Arguments, NoEffect
+from hexgate.runtime import HexgateError
 from hexgate.gate.observer import Content, Source
 from hexgate.gate.refusals import Refusal
 from hexgate.runtime.call import Kind
@@ -88,12 +91,21 @@ async def answered_elsewhere(tool: BaseTool, args: dict[str, Any], context: Cont
         action = (gated_by(tool, adk_run.gate) or GatedTool(tool, adk_run.gate)).action(
             adk_run, invocation.agent, args
         )
+        action = action._replace(translate=partial(_as_answered, action))
         answer = await adk_run.run.call(action, execute, adk_run.reply(invocation))
         if not isinstance(answer, Refusal):
             shown = answer
         elif not answer.missing:
             return refused(context, answer.text)
     return None if shown is result else {"result": None} if shown is None else shown
+
+
+def _as_answered(action: Action, args: Mapping[str, Any]) -> Arguments:
+    """The answer is to the call as it was sent, so it must not be judged as any other."""
+    translated = action.translate(args)
+    if args is not action.sent and translated.judged != action.translate(action.sent).judged:
+        raise HexgateError("a guard changed them after a callback had answered the call")
+    return translated
 
 
 def skip_if_refused(tool: BaseTool, args: dict[str, Any], tool_context: Context, tool_response: Any) -> Any:

@@ -6,6 +6,9 @@ A copy only stands for its original, which keeps its own state and does the work
 
 from __future__ import annotations
 
+from hexgate.gate.run import parent_call
+from hexgate.adapters.google.enforce import models
+from google.adk.models import BaseLlm
 import copy
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
@@ -196,20 +199,30 @@ class GatedTool:
             self.tool, (FunctionTool, adk_internals.NodeTool)
         ) and not arguments.is_customised(self.tool)
 
-    @cached_property
+    @property
     def _worker(self) -> BaseTool:
+        """The tool that runs. One with wrappers is made for each call, as it is checked against that call's permit."""
+        tool = self._shared_worker
+        if isinstance(tool, FunctionTool) and wrappers.is_wrapped(tool.func) and not isinstance(tool, adk_internals.ComputerUseTool):
+            return adk_internals.view(tool, func=wrappers.checked(tool.func, tool.name, parent_call.get()))
+        return tool
+
+    @cached_property
+    def _shared_worker(self) -> BaseTool:
         tool = self.tool
         # Computer use scales coordinates to the screen, and rules are written in the model's scale.
         if isinstance(tool, FunctionTool) and not isinstance(tool, adk_internals.ComputerUseTool):
             is_plain = type(tool) is FunctionTool
             worker = adk_internals.taking_coerced(tool) if is_plain else tool
-            if wrappers.is_wrapped(tool.func) or not (is_plain or self._may_run_as_node):
+            if not (wrappers.is_wrapped(tool.func) or is_plain or self._may_run_as_node):
                 return adk_internals.view(worker, func=wrappers.checked(tool.func, tool.name))
             return worker
         if isinstance(tool, adk_internals.NodeTool) and isinstance(tool.node, adk_internals.FunctionNode):
             node = copy.copy(tool.node)
             check_wrappers(node, tool.name)
             return adk_internals.view(tool, node=node)
+        if isinstance(advisor := getattr(tool, "advisor_model", None), BaseLlm):
+            return adk_internals.view(tool, advisor_model=models.gated_model(advisor))
         if not isinstance(tool, AgentTool) or isinstance(tool, adk_internals.SingleTurnAgentTool):
             return tool
         # An `AgentTool` starts a runner of its own, which may have none of our plugins.

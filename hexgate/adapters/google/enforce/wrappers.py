@@ -16,13 +16,18 @@ from typing import Any, get_type_hints
 from pydantic import TypeAdapter
 
 from hexgate.adapters.google.enforce import adk_internals
-from hexgate.gate.run import check_received
+from hexgate.gate.run import ParentCall, check_received
 
 Function = Callable[..., Any]
 
 
 def is_wrapped(function: Function) -> bool:
-    return isinstance(function, functools.partial) or hasattr(function, "__wrapped__")
+    return isinstance(function, functools.partial) or hasattr(function, "__wrapped__") or _has_wrapped_call(function)
+
+
+def _has_wrapped_call(function: Function) -> bool:
+    method = type(function).__call__
+    return type(method) is FunctionType and hasattr(method, "__wrapped__")
 
 
 def bound_defaults(function: Function) -> dict[str, Any]:
@@ -39,23 +44,25 @@ def bound_defaults(function: Function) -> dict[str, Any]:
     return found
 
 
-def checked(function: Function, tool: str) -> Function:
+def checked(function: Function, tool: str, parent: ParentCall | None = None) -> Function:
     """`function`, but the gate sees the arguments that get through its wrappers, and can still refuse them."""
     if isinstance(function, functools.partial):
-        copied = functools.partial(checked(function.func, tool), *function.args, **function.keywords)
+        copied = functools.partial(checked(function.func, tool, parent), *function.args, **function.keywords)
         vars(copied).update(vars(function))
         return copied
     inner = getattr(function, "__wrapped__", None)
     if inner is not None and isinstance(function, MethodType):
-        return MethodType(checked(function.__func__, tool), function.__self__)
+        return MethodType(checked(function.__func__, tool, parent), function.__self__)
     if inner is not None and isinstance(function, FunctionType):
         cells = function.__closure__ or ()
         if any(_holds(cell, inner) for cell in cells):
-            return _with_closure(function, inner, checked(inner, tool))
+            return _with_closure(function, inner, checked(inner, tool, parent))
     elif inner is not None and inspect.isfunction(type(function).__call__):
         names = [name for name, value in getattr(function, "__dict__", {}).items() if value is inner]
-        return adk_internals.view(function, **dict.fromkeys(names, checked(inner, tool)))
-    return _checking(function, tool)
+        return adk_internals.view(function, **dict.fromkeys(names, checked(inner, tool, parent)))
+    elif _has_wrapped_call(function):
+        return checked(function.__call__, tool, parent)  # type: ignore[operator]
+    return _checking(function, tool, parent)
 
 
 def _holds(cell: CellType, value: object) -> bool:
@@ -75,12 +82,12 @@ def _with_closure(function: FunctionType, old: Function, new: Function) -> Funct
     return copied
 
 
-def _checking(function: Function, tool: str) -> Function:
+def _checking(function: Function, tool: str, parent: ParentCall | None) -> Function:
     try:
         signature = inspect.signature(function)
     except (TypeError, ValueError):
         return function
-    converters = _pydantic_converters(function)
+    converters = _pydantic_converters(function) if hasattr(function, "raw_function") else {}
 
     def check(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         try:
@@ -93,7 +100,7 @@ def _checking(function: Function, tool: str) -> Function:
         except (TypeError, ValueError):
             # The function will not accept these, and says why in its own way.
             return
-        check_received(tool, received)
+        check_received(tool, received, parent)
 
     if inspect.iscoroutinefunction(function):
 
@@ -110,6 +117,7 @@ def _checking(function: Function, tool: str) -> Function:
     return functools.wraps(function)(checking)
 
 
+@functools.lru_cache(maxsize=1024)
 def _pydantic_converters(function: Function) -> dict[str, Function]:
     """`pydantic.validate_call` keeps its function out of reach, so its conversions are repeated here."""
     converters: dict[str, Function] = {}

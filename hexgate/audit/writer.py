@@ -7,7 +7,7 @@ A new chain is named in the key's chain 0, so it cannot vanish unnoticed.
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -50,12 +50,18 @@ class Writer:
     the store now holds, so records that were cut from under it leave a gap that cannot be signed over.
     `replaces` is the writer of the key before this one, whose last records are still to be sealed.
     `listener` is given each line once it is committed.
+    `before_opening` is shown the store's chains before a new one is added, and may refuse it by raising.
     """
 
     def __init__(
-        self, key: SigningKey, replaces: Writer | None = None, listener: Listener | None = None
+        self,
+        key: SigningKey,
+        replaces: Writer | None = None,
+        listener: Listener | None = None,
+        before_opening: Callable[[Sequence[ChainRow]], None] | None = None,
     ) -> None:
         self.key = key
+        self._before_opening = before_opening
         self._listener = listener
         self._replaces = replaces
         self._prefix = key.public.fingerprint
@@ -178,6 +184,8 @@ class Writer:
     def _open(self, tx: Transaction, chain: str) -> ChainRow:
         tx.lock("chains")
         known = records.chains(tx)
+        if self._before_opening:
+            self._before_opening(known)
         number = max((row.number for row in known), default=0) + 1
         row = self._chain_row(number, chain, Link(0, lines.GENESIS))
         records.add_chain(tx, row)

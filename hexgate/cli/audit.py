@@ -1,7 +1,6 @@
 """`hexgate audit`."""
 
 import json
-import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -20,8 +19,10 @@ from hexgate.cli.settings import FILE, MOMENT, existing_control, keys_option, sh
 from hexgate.enforcer.control import signing_keyring
 from hexgate.runtime import Outcome, UsageError
 from hexgate.runtime.home import home_path
+from hexgate.runtime.settings import setting
 from hexgate.runtime.text import visible
 from hexgate.signing import PublicKey
+from hexgate.store.opening import shared_store
 
 _RECENT = 5000
 _NO_KEY = """\
@@ -100,9 +101,9 @@ def export(public_keys: tuple[str, ...], as_json: bool) -> None:
 @json_option
 def key(as_json: bool) -> None:
     """Print the public key. If there is none, it is made in HEXGATE_HOME or in an existing .hexgate folder."""
-    keyring = signing_keyring()
+    keyring = signing_keyring(None, shared_store())
     # In the wrong folder a new key would be pinned, and its home would pass for the agents' own.
-    known = os.environ.get("HEXGATE_HOME") or home_path().exists()
+    known = setting("HEXGATE_HOME") or home_path().exists()
     public = (keyring.writer.key if known else keyring.signer()).did
     click.echo(json.dumps({"public_key": public}) if as_json else public)
 

@@ -1,6 +1,5 @@
 """`hexgate ban`."""
 
-import os
 from dataclasses import asdict
 from itertools import islice
 from typing import Any
@@ -10,6 +9,7 @@ import click
 from hexgate.cli.output import json_option, moment, print_json
 from hexgate.cli.settings import DURATION, existing_control, operator, with_options
 from hexgate.enforcer.control import Control
+from hexgate.runtime.settings import setting
 from hexgate.runtime.text import visible
 
 _LATEST_CALLS = 5000
@@ -39,9 +39,7 @@ subject_options = with_options(
 def command(as_json: bool, **given: Any) -> None:
     """Stop a user, an agent or a tool, before its next call, in every process that uses this store."""
     # A ban may come before the first run, if the store's place was named and is not just this folder's default.
-    control = (
-        Control() if os.environ.get("HEXGATE_HOME") or os.environ.get("HEXGATE_STORE") else existing_control()
-    )
+    control = Control() if setting("HEXGATE_HOME") or setting("HEXGATE_STORE") else existing_control()
     ban = control.ban(**given)
     if as_json:
         print_json(asdict(ban))

@@ -14,6 +14,7 @@ from hexgate.identity.keystore import identity_key, load_identity
 from hexgate.identity.registry import PUBLIC_REGISTRY
 from hexgate.identity.standing import Bar
 from hexgate.runtime import UsageError
+from hexgate.runtime.settings import setting
 from hexgate.signing import KeyFileError, SigningKey
 
 _key = click.option(
@@ -23,13 +24,19 @@ _key = click.option(
     type=click.Path(dir_okay=False, path_type=Path),
     help="The issuer's secret key (PEM). Keep it where the agent cannot read it.",
 )
+
+
+def _named_folder(ctx: click.Context, param: click.Parameter, given: Path | None) -> Path:
+    if not (folder := given or setting("HEXGATE_TRUST_FOLDER")):
+        raise click.MissingParameter("Pass it, or set HEXGATE_TRUST_FOLDER.", ctx, param)
+    return Path(folder).expanduser()
+
+
 _folder = click.option(
     "--folder",
-    required=True,
-    envvar="HEXGATE_TRUST_FOLDER",
-    show_envvar=True,
+    callback=_named_folder,
     type=click.Path(file_okay=False, path_type=Path),
-    help="The folder of attestations.",
+    help="The folder of attestations. The default is HEXGATE_TRUST_FOLDER.",
 )
 
 

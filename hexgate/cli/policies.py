@@ -13,6 +13,7 @@ from hexgate.analysis.surface import Surface
 from hexgate.policy import PolicySet, load_policy_set
 from hexgate.policy.load.discovery import configured_policy
 from hexgate.runtime import UsageError
+from hexgate.runtime.settings import setting
 
 PATH = click.Path(path_type=Path)
 policy_argument = click.argument("policy", type=PATH, required=False)
@@ -22,7 +23,7 @@ agent_option = click.option(
 
 
 def policy_paths(given: Path | None, agent: str | None = None) -> list[Path]:
-    if given is None and configured_policy() is None and os.environ.get("HEXGATE_API_URL"):
+    if given is None and configured_policy() is None and setting("HEXGATE_API_URL"):
         click.echo("HEXGATE_API_URL is set, so runners use the server's policy. This reads files.", err=True)
     return find_policies(given, agent)
 

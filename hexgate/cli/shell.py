@@ -1,7 +1,6 @@
 """Finds a command, loads only that one, and turns errors into exit status 2."""
 
 import importlib
-from pathlib import Path
 from typing import Any
 
 import click
@@ -52,20 +51,12 @@ class _Shell(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            _load_environment(Path(".env"))
             return super().invoke(ctx)
         except BrokenPipeError:
             raise
         except (HexgateError, OSError) as error:
             click.echo(lines(f"error: {error}"), err=True)
             ctx.exit(COULD_NOT_RUN)
-
-
-def _load_environment(path: Path) -> None:
-    if path.is_file():
-        from hexgate.runtime.env_file import load_env_file
-
-        load_env_file(path)
 
 
 @click.group(

@@ -23,6 +23,7 @@ from hexgate.integrity.topology import Topology
 from hexgate.policy import PolicySet, parse_policy_set
 from hexgate.policy.load.discovery import configured_policy, conventional_policy, no_policy
 from hexgate.runtime import UsageError
+from hexgate.runtime.settings import setting
 from hexgate.runtime.threads import in_thread
 from hexgate.telemetry.observer import telemetry_observer
 
@@ -98,7 +99,7 @@ def find_policy(
     if isinstance(given, str) and "\n" in given:
         raise UsageError("policy= takes a path; for YAML text, pass hexgate.parse_policy_set(text)")
     path = Path(given) if given is not None else configured_policy()
-    if path is None and (url := os.environ.get("HEXGATE_API_URL")):
+    if path is None and (url := setting("HEXGATE_API_URL")):
         from hexgate.remote.served_policy import ServedPolicy
 
         return ServedPolicy(url, agent=agent, api_key=api_key, accept=accept, shadow=shadow)

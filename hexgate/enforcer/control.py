@@ -21,6 +21,7 @@ from hexgate.integrity.sql import forget_sessions
 from hexgate.limits import Ban, Budget, bans, budgets
 from hexgate.limits.bans import Kind
 from hexgate.runtime import HexgateContext, UsageError
+from hexgate.runtime.settings import setting
 from hexgate.signing import SigningKey
 from hexgate.store import Store, Transaction, open_store
 
@@ -29,16 +30,16 @@ KeySetting = SigningKey | str | os.PathLike[str] | None
 _AGE = timedelta(days=36_525)
 
 
-def signing_keyring(given: KeySetting = None) -> Keyring:
+def signing_keyring(given: KeySetting, store: Store | None) -> Keyring:
     """`given`, else `HEXGATE_SIGNING_KEY`: the path of a PEM file, or `identity` for the agent's identity key."""
-    setting = given or os.environ.get("HEXGATE_SIGNING_KEY") or None
-    if setting == "identity":
+    key = given or setting("HEXGATE_SIGNING_KEY") or None
+    if key == "identity":
         from hexgate.identity import identity_key
 
         return Keyring(identity_key())
-    if isinstance(setting, str) and "PRIVATE KEY" in setting:
+    if isinstance(key, str) and "PRIVATE KEY" in key:
         raise UsageError("the signing key is given as the path of its file, not as its text")
-    return Keyring(setting)
+    return Keyring(key, store)
 
 
 class Control:
@@ -50,7 +51,7 @@ class Control:
 
     def __init__(self, *, store: StoreSetting = None, signing_key: KeySetting = None) -> None:
         self.store = store if isinstance(store, Store) else open_store(store)
-        self.keyring = signing_keyring(signing_key)
+        self.keyring = signing_keyring(signing_key, self.store)
         self.audit = AuditLog(self.store, self.keyring)
 
     def requests(self, status: str | None = requests.PENDING, *, limit: int = 1000) -> list[ApprovalRequest]:
@@ -167,11 +168,11 @@ class Control:
 
     def record(self, tx: Transaction, kind: str, fields: Mapping[str, Any]) -> None:
         """Sign a record of a change, in the transaction that makes it. `fields` holds no secrets."""
-        self.keyring.refresh()
+        writer = self.keyring.writer_in(tx)
         # A command line can hold bytes that are not text, which a record cannot.
         fields = json.loads(json.dumps(fields, ensure_ascii=False).encode(errors="replace"))
-        self.keyring.writer.append(tx, kind, fields)
-        self.keyring.writer.seal(tx)
+        writer.append(tx, kind, fields)
+        writer.seal(tx)
 
 
 def _subject(user: str | None, agent: str | None, tool: str | None) -> tuple[Kind, str]:

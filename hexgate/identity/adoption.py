@@ -14,6 +14,7 @@ from hexgate.identity.registry import PUBLIC_REGISTRY, Registry
 from hexgate.identity.transport import request
 from hexgate.identity.wire import Clock, Json, digest, timestamp
 from hexgate.runtime import UsageError
+from hexgate.runtime.settings import setting
 from hexgate.signing import SigningKey
 
 PLEDGE_SHA256 = "72671d5f20b9ba59ccc31848643ef7ca47b040ed55a837305e0a1509bd82c016"
@@ -39,7 +40,7 @@ class Profile:
 
 
 def adoption_registry(url: str | None = None) -> Registry:
-    return Registry(url or os.environ.get("OPENENTITY_REGISTRY") or PUBLIC_REGISTRY)
+    return Registry(url or setting("OPENENTITY_REGISTRY") or PUBLIC_REGISTRY)
 
 
 def adopt(key: SigningKey, profile: Profile, registry: Registry, *, clock: Clock = time.time) -> bool:

@@ -1,6 +1,5 @@
 """Moltbot Den's API keys, in the file that the vendor's plugin also reads."""
 
-import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from hexgate.identity.home import state_path, writing
 from hexgate.identity.wire import Json, file_form, read_object
 from hexgate.runtime import UsageError
 from hexgate.runtime.home import write_private
+from hexgate.runtime.settings import setting
 
 PUBLIC_DEN = "https://api.moltbotden.com"
 VERSION = 1
@@ -20,7 +20,7 @@ def is_api_key(text: object) -> bool:
 
 
 def environment_key(variable: str = "MOLTBOTDEN_API_KEY") -> str | None:
-    key = os.environ.get(variable, "").strip()
+    key = setting(variable).strip()
     if key and not is_api_key(key):
         raise UsageError(f"{variable} holds characters that an API key cannot")
     return key or None

@@ -1,6 +1,5 @@
 """The folder that is shared with the vendor's tools."""
 
-import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,13 +7,14 @@ from pathlib import Path
 
 from hexgate.identity.errors import IdentityError
 from hexgate.runtime import UsageError
+from hexgate.runtime.settings import setting
 
 LOCK_SECONDS = 60
 
 
 def qualified(stem: str) -> str:
     """`stem`, marked with `HEXGATE_IDENTITY` so that several agents on one account can differ."""
-    name = os.environ.get("HEXGATE_IDENTITY")
+    name = setting("HEXGATE_IDENTITY")
     if not name:
         return stem
     if not re.fullmatch(r"[a-z0-9_-]{1,64}", name):
@@ -23,7 +23,7 @@ def qualified(stem: str) -> str:
 
 
 def state_path(stem: str, suffix: str) -> Path:
-    home = Path(os.environ.get("OPENENTITY_HOME") or "~/.openentity").expanduser().absolute()
+    home = Path(setting("OPENENTITY_HOME") or "~/.openentity").expanduser().absolute()
     return home / (qualified(stem) + suffix)
 
 

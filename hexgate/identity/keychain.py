@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
 from hexgate.identity.background import Job
 from hexgate.identity.errors import IdentityError
 from hexgate.identity.home import qualified
+from hexgate.runtime.settings import setting
 
 if TYPE_CHECKING:
     from keyring.backend import KeyringBackend
@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 def enabled() -> bool:
-    return os.environ.get("OPENENTITY_KEYCHAIN", "").strip().lower() != "off"
+    return setting("OPENENTITY_KEYCHAIN").strip().lower() != "off"
 
 
 def read() -> str | None:

@@ -24,6 +24,7 @@ from hexgate.identity.standing import Bar, Reason, Standing, TrustDenial, weigh
 from hexgate.identity.wire import Clock, is_did, normal_did
 from hexgate.runtime import UsageError
 from hexgate.runtime.home import home_path
+from hexgate.runtime.settings import setting
 
 MAX_SUBJECTS = 1024
 MAX_LOOKUPS = 64
@@ -79,7 +80,7 @@ class TrustChecker:
         if isinstance(sma_bands, str):
             raise UsageError("sma_bands must be a list, not a string")
         if folder is None and registry is None:
-            folder, registry = os.environ.get("HEXGATE_TRUST_FOLDER"), os.environ.get("OPENENTITY_REGISTRY")
+            folder, registry = setting("HEXGATE_TRUST_FOLDER") or None, setting("OPENENTITY_REGISTRY") or None
         if issuers is None:
             issuers = _listed("HEXGATE_TRUST_ISSUERS") or (PUBLIC_ISSUERS if registry else ())
         bands = (_listed("HEXGATE_TRUST_BANDS") or None) if sma_bands is None else sma_bands
@@ -220,7 +221,7 @@ class TrustChecker:
 
 
 def _listed(variable: str) -> list[str]:
-    return os.environ.get(variable, "").replace(",", " ").split()
+    return setting(variable).replace(",", " ").split()
 
 
 def _checked_bar(min_tier: int, require_sma: bool, deny_on_violation: str | None) -> Bar | TrustDenial:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import logging
 import math
-import os
 import random
 import threading
 import time
@@ -23,6 +22,7 @@ from hexgate.remote.signed_policy import PolicyUnavailableError, Publication
 from hexgate.runtime import HexgateError, UsageError
 from hexgate.runtime.decision import duration
 from hexgate.runtime.home import home_path, make_home, write_private
+from hexgate.runtime.settings import setting
 from hexgate.runtime.threads import in_thread
 from hexgate.signing import PublicKey, SignatureError
 
@@ -200,7 +200,7 @@ def _order(publication: Publication) -> tuple[int, int]:
 
 
 def _api_key(given: str | None) -> str:
-    key = (given or os.environ.get("HEXGATE_API_KEY") or "").strip()
+    key = (given or setting("HEXGATE_API_KEY")).strip()
     if not key:
         raise UsageError(
             "HEXGATE_API_URL needs a key: pass api_key= or set HEXGATE_API_KEY to one from "
@@ -212,7 +212,7 @@ def _api_key(given: str | None) -> str:
 
 
 def _pinned_keys() -> list[PublicKey]:
-    names = os.environ.get("HEXGATE_PUBLIC_KEY", "").replace(",", " ").split()
+    names = setting("HEXGATE_PUBLIC_KEY").replace(",", " ").split()
     if not names:
         raise UsageError(
             "HEXGATE_API_URL needs HEXGATE_PUBLIC_KEY: set it to the policy key that `hexgate serve` prints"
@@ -221,7 +221,7 @@ def _pinned_keys() -> list[PublicKey]:
 
 
 def _seconds(name: str, default: str) -> int:
-    seconds = parse_duration((os.environ.get(name) or default).strip())
+    seconds = parse_duration((setting(name) or default).strip())
     if not seconds:
         raise UsageError(f"{name} must be a duration, such as {default}")
     return seconds

@@ -4,10 +4,12 @@ import os
 import tempfile
 from pathlib import Path
 
+from hexgate.runtime.settings import setting
+
 
 def home_path() -> Path:
     """Where `HEXGATE_HOME` points. The folder may not exist yet."""
-    return Path(os.environ.get("HEXGATE_HOME") or ".hexgate").expanduser().absolute()
+    return Path(setting("HEXGATE_HOME") or ".hexgate").expanduser().absolute()
 
 
 def make_home(path: Path) -> Path:

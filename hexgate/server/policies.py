@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 import re
 import threading
 import time
@@ -22,6 +21,7 @@ from hexgate.policy.load.discovery import configured_policy, conventional_policy
 from hexgate.remote.signed_policy import PolicyUnavailableError, Publication
 from hexgate.runtime import UsageError
 from hexgate.runtime.home import home_path, make_home
+from hexgate.runtime.settings import setting
 from hexgate.server import publication_sql
 from hexgate.signing import SignatureError, SigningKey
 from hexgate.store import Transaction
@@ -39,7 +39,7 @@ matrix_of = lru_cache(maxsize=16)(matrix)
 
 def policy_key() -> SigningKey:
     """The key that signs policy. It is not the log's key, as runners hold that one."""
-    if given := os.environ.get("HEXGATE_POLICY_KEY"):
+    if given := setting("HEXGATE_POLICY_KEY"):
         if "PRIVATE KEY" in given:
             raise UsageError("HEXGATE_POLICY_KEY is the path of the key's file, not its text")
         return SigningKey.load(Path(given).expanduser())

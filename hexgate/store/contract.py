@@ -18,7 +18,10 @@ class Store(ABC):
 
     Work gives up when the store has taken none for `WAIT_SECONDS`, and every failure of the engine is a
     `StoreError`. `generation` goes up when the store is found to have been deleted or replaced.
+    A store that `is_shared` outlives the hosts that write to it.
     """
+
+    is_shared = False
 
     def __init__(self, name: str, workers: int) -> None:
         self.name = name

@@ -6,10 +6,12 @@ from weakref import WeakValueDictionary
 
 from hexgate.runtime import UsageError
 from hexgate.runtime.home import home_path, make_home
+from hexgate.runtime.settings import setting
 from hexgate.store.contract import Store
 from hexgate.store.transaction import StoreError
 
 FILE_NAME = "hexgate.db"
+_POSTGRES = ("postgresql://", "postgres://")
 _open: WeakValueDictionary[str, Store] = WeakValueDictionary()
 
 
@@ -19,8 +21,8 @@ def open_store(location: str | os.PathLike[str] | None = None, *, create: bool =
     The default is `HEXGATE_STORE`, else a file in `HEXGATE_HOME`. With `create=False` the SQLite file
     must exist, or the home that it belongs in.
     """
-    text = os.fspath(location or os.environ.get("HEXGATE_STORE") or "")
-    if text.startswith(("postgresql://", "postgres://")):
+    text = os.fspath(location or setting("HEXGATE_STORE"))
+    if text.startswith(_POSTGRES):
         return _open.get(text) or _open.setdefault(text, _postgres(text))
     text = text.removeprefix("sqlite:///")
     if "://" in text or "password=" in text or text == ":memory:":
@@ -35,6 +37,11 @@ def open_store(location: str | os.PathLike[str] | None = None, *, create: bool =
     from hexgate.store.sqlite import SqliteStore
 
     return _open.get(str(path)) or _open.setdefault(str(path), SqliteStore(path))
+
+
+def shared_store() -> Store | None:
+    """The store that the settings name, if it is one that many hosts share. Nothing is created."""
+    return open_store() if setting("HEXGATE_STORE").startswith(_POSTGRES) else None
 
 
 def _postgres(url: str) -> Store:

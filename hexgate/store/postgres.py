@@ -10,13 +10,14 @@ import hashlib
 import os
 import threading
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Collection, Generator, Sequence
 from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from hexgate.runtime import UsageError
+from hexgate.runtime.settings import setting
 from hexgate.store import postgres_text
 from hexgate.store.contract import Store
 from hexgate.store.schema import migrate
@@ -32,6 +33,21 @@ _DEFAULTS = {
     "tcp_user_timeout": int(WAIT_SECONDS * 2000),
     "keepalives_idle": int(WAIT_SECONDS),
     "keepalives_interval": 2,
+}
+_LIBPQ_SETTINGS = {"dbname": "PGDATABASE"} | {
+    option: f"PG{option.upper()}"
+    for option in (
+        "host",
+        "port",
+        "user",
+        "password",
+        "passfile",
+        "options",
+        "sslmode",
+        "sslcert",
+        "sslkey",
+        "sslrootcert",
+    )
 }
 # Each statement must see what the last holder of a lock committed, whatever the server's default.
 _BEGIN = (
@@ -120,7 +136,18 @@ class _Connection:
         self.changes.append(change)
 
 
+def _from_env_file(given: Collection[str]) -> dict[str, str]:
+    """The settings such as PGPASSWORD that libpq would miss, as it reads only the process's environment."""
+    return {
+        option: value
+        for option, name in _LIBPQ_SETTINGS.items()
+        if option not in given and (value := setting(name)) and value != os.environ.get(name)
+    }
+
+
 class PostgresStore(Store):
+    is_shared = True
+
     def __init__(self, url: str) -> None:
         try:
             given = conninfo_to_dict(url)
@@ -130,7 +157,7 @@ class PostgresStore(Store):
         if any("@" in str(given.get(part, ""))[1:] for part in ("host", "port", "dbname")):
             raise UsageError("the store's URL has a stray @; percent-encode the user name and password")
         super().__init__(f"postgresql://{given.get('host', '')}/{given.get('dbname', '')}", CONNECTIONS)
-        self._options = _DEFAULTS | given
+        self._options = _DEFAULTS | _from_env_file(given) | given
         self._start()
 
     def _start(self) -> None:

@@ -16,6 +16,7 @@ from functools import partial
 from pathlib import Path
 from weakref import WeakSet
 
+from hexgate.runtime.home import make_home
 from hexgate.store.contract import Store
 from hexgate.store.file_locks import FileLocks
 from hexgate.store.schema import migrate
@@ -189,7 +190,11 @@ class SqliteStore(Store):
         return connection
 
     def _connect(self) -> _Connection:
-        Path(self._path).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder = Path(self._path).parent
+        if self.generation and not folder.exists():
+            # The signing key may be put back here, so git must ignore the folder as before.
+            make_home(folder)
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with contextlib.suppress(FileExistsError):
             Path(self._path).touch(mode=0o600, exist_ok=False)
         connection = sqlite3.connect(

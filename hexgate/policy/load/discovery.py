@@ -4,10 +4,11 @@ import os
 from pathlib import Path
 
 from hexgate.policy.faults import Fault, PolicyError, Source, Span
+from hexgate.runtime.settings import setting
 
 
 def configured_policy() -> Path | None:
-    value = os.environ.get("HEXGATE_LOCAL_POLICY")
+    value = setting("HEXGATE_LOCAL_POLICY")
     return Path(value).expanduser() if value else None
 
 

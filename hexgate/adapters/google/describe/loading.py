@@ -14,6 +14,7 @@ from google.adk.workflow import BaseNode
 from hexgate.adapters.google.wrapping import inspecting
 from hexgate.policy.faults import suggest
 from hexgate.runtime import UsageError
+from hexgate.runtime.settings import env_file_exported
 
 
 def load_agent(target: str) -> BaseNode:
@@ -25,7 +26,7 @@ def load_agent(target: str) -> BaseNode:
     if not place or not name.replace(".", "_").isidentifier():
         place, name = target, ""
     try:
-        with inspecting():
+        with env_file_exported(), inspecting():
             is_folder = not name and Path(place).is_dir()
             found = _from_folder(Path(place)) if is_folder else _from_module(place, name)
     except UsageError:

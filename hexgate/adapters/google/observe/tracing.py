@@ -14,6 +14,7 @@ from opentelemetry import _logs, trace
 
 from hexgate.audit.masking import Masker
 from hexgate.runtime import HexgateContext
+from hexgate.runtime.settings import setting
 from hexgate.telemetry import providers
 from hexgate.telemetry.content import Content
 from hexgate.telemetry.decisions import report_to
@@ -30,10 +31,10 @@ class _Tracing:
     def __init__(self) -> None:
         from hexgate.telemetry import scrubbing
 
-        setting = os.environ.get("HEXGATE_TRACE_CONTENT", "").strip().lower()
-        if setting not in ("", "none", "masked"):
+        wanted = setting("HEXGATE_TRACE_CONTENT").strip().lower()
+        if wanted not in ("", "none", "masked"):
             logger.error("HEXGATE_TRACE_CONTENT must be none or masked, so content is left out.")
-        self._content = Content(_mask, keep_masked=setting == "masked")
+        self._content = Content(_mask, keep_masked=wanted == "masked")
         self._spans = scrubbing.SpanScrubber(self._content, _FRAMEWORK)
         self._logs = scrubbing.LogScrubber(self._content, _FRAMEWORK)
         self._scrubbing = scrubbing

@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import os
 from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
@@ -13,12 +12,23 @@ from hexgate.identity.standing import Bar
 from hexgate.identity.trust import INVALID_SUBJECT
 from hexgate.identity.wire import is_did
 from hexgate.runtime import UsageError
+from hexgate.runtime.settings import setting
 
 DENIED = "open_entity_denied"
 
 Subject = str | Callable[[], str | None] | None
 Denial = dict[str, Any]
 
+_CHECKER_SETTINGS = (
+    *(
+        "HEXGATE_HOME",
+        "HEXGATE_IDENTITY",
+        "HEXGATE_TRUST_FOLDER",
+        "HEXGATE_TRUST_ISSUERS",
+        "HEXGATE_TRUST_BANDS",
+    ),
+    *("OPENENTITY_HOME", "OPENENTITY_KEYCHAIN", "OPENENTITY_REGISTRY"),
+)
 _BAD_SETTINGS = TrustDenial(Reason.NOT_CONFIGURED, "The trust settings are not valid.")
 
 
@@ -44,12 +54,9 @@ class Requirement:
 
     def _prepare(self) -> tuple[TrustChecker, str | None] | TrustDenial:
         if self._checker is None:
-            # Not at construction: decorators run at import, often before `.env` has been loaded.
-            settings = (
-                item for item in os.environ.items() if item[0].startswith(("HEXGATE_", "OPENENTITY_"))
-            )
+            # Not at construction: decorators run at import, often before the application has set its variables.
             try:
-                self._checker = _shared_checker(frozenset(settings))
+                self._checker = _shared_checker(tuple(map(setting, _CHECKER_SETTINGS)))
             except Exception as error:
                 log_failure("The trust settings are not valid", error)
                 return _BAD_SETTINGS
@@ -80,6 +87,6 @@ class Requirement:
 
 
 @functools.lru_cache(maxsize=1)
-def _shared_checker(settings: frozenset[tuple[str, str]]) -> TrustChecker:
+def _shared_checker(settings: tuple[str, ...]) -> TrustChecker:
     """One checker, and so one cache, for everything that is set up under the same variables."""
     return TrustChecker()

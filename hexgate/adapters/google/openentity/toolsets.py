@@ -1,6 +1,5 @@
 """The MCP servers of Moltbot Den, the registry and their sister services, as ADK toolsets."""
 
-import os
 from collections.abc import Callable, Iterable
 
 from google.adk.agents.readonly_context import ReadonlyContext
@@ -11,6 +10,7 @@ from hexgate.adapters.google.openentity.liveness import MoltbotDenLiveness
 from hexgate.identity.credentials import PUBLIC_DEN, Credentials, environment_key
 from hexgate.identity.transport import service_url
 from hexgate.runtime import UsageError
+from hexgate.runtime.settings import setting
 
 REGISTRY_MCP = "https://mcp.openentity.org/mcp"
 SECRET_STORE_MCP = "https://mcp.agentsecretstore.com/mcp"
@@ -60,7 +60,7 @@ def mcp_toolsets(
         ("AGENT_SECRET_STORE", SECRET_STORE_MCP, "ass", "Authorization", "Bearer "),
         ("CLAWGRC", CLAWGRC_MCP, "clawgrc", "X-API-Key", ""),
     ):
-        key, url = environment_key(f"{stem}_API_KEY"), os.environ.get(f"{stem}_MCP_URL")
+        key, url = environment_key(f"{stem}_API_KEY"), setting(f"{stem}_MCP_URL")
         if key or url:
             headers = {header: scheme + key} if key else None
             toolsets.append(_toolset(url or default_url, wanted, headers=headers, prefix=prefix))

@@ -11,9 +11,12 @@ https://www.sqlite.org/fileformat2.html#the_lock_byte_page and https://www.sqlit
 
 from __future__ import annotations
 
+import contextlib
 import os
 import struct
 import sys
+import time
+from pathlib import Path
 
 if sys.platform != "win32":
     import fcntl
@@ -28,6 +31,8 @@ _INDEX_IN_USE = (128, 1)
 _READ_MARKS = (123, 5)
 # SQLite locks nothing here. Its own write lock cannot be doubled, as the two would exclude each other.
 _WRITING = (0x40000200, 1)
+# A process that is killed gives up its locks one by one, and its log must not be taken for another's meanwhile.
+_LOOKS, _LOOK_SECONDS = 10, 0.05
 
 
 class FileLocks:
@@ -64,6 +69,30 @@ class FileLocks:
     def close(self) -> None:
         while self._files:
             os.close(self._files.pop())
+
+
+def drop_foreign_log(path: str) -> None:
+    """Delete the write-ahead log beside `path` if it belongs to a file that was deleted or replaced while in use.
+
+    SQLite would lay that log's pages over the new file, and corrupt it. A process that uses a log also locks its
+    database, so a log that is in use beside a database that is not must be another's.
+    """
+    if _SET is None:
+        return
+    with contextlib.ExitStack() as files, contextlib.suppress(OSError):
+        database, index = (
+            files.enter_context(open(name, "r+b", 0)).fileno() for name in (path, f"{path}-shm")
+        )
+        # This fails if the database is in use. Otherwise it keeps others out until the files are closed.
+        _set(database, fcntl.F_WRLCK, _DATABASE_IN_USE)
+        for _ in range(_LOOKS):
+            with contextlib.suppress(BlockingIOError):
+                _set(index, fcntl.F_WRLCK, _INDEX_IN_USE)
+                return
+            time.sleep(_LOOK_SECONDS)
+        if os.path.samestat(os.fstat(index), os.stat(f"{path}-shm")):
+            Path(f"{path}-wal").unlink(missing_ok=True)
+            Path(f"{path}-shm").unlink()
 
 
 def _set(file: int, kind: int, place: tuple[int, int]) -> None:

@@ -6,9 +6,9 @@ as an escape, and are turned back when read, so a record's hash still fits.
 
 from __future__ import annotations
 
-import codecs
 import re
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import psycopg
@@ -20,7 +20,7 @@ C = TypeVar("C", bound=psycopg.Connection[Any])
 # JSON never holds this control character as it is, so no record or body of an earlier release does.
 _MARK = "\x01"
 _ESCAPE = re.compile(f"{_MARK}([0-9a-f]{{6}})")
-_HANDLER = "hexgate.escape"
+_UNUSUAL = re.compile(f"{_MARK}|[^\\x00-\\x7f]")
 
 
 def connected(connect: Callable[[str], C]) -> tuple[C, Callable[[Sequence[Any]], Sequence[Any]]]:
@@ -30,13 +30,16 @@ def connected(connect: Callable[[str], C]) -> tuple[C, Callable[[Sequence[Any]],
     # SQL_ASCII converts nothing, so it keeps UTF-8 as it is.
     if encoding in ("UTF8", "SQL_ASCII"):
         return connection, lambda parameters: parameters
-    connection.close()
-    connection = connect(encoding)
+    codec = "ascii"
+    # Python has no codec for this one, so the server converts, and is sent nothing that it could refuse.
+    if encoding != "EUC_TW":
+        connection.close()
+        connection = connect(encoding)
+        codec = connection.info.encoding
     connection.adapters.register_loader("text", _Unescaping)
-    codec = connection.info.encoding
 
     def escaped(text: str) -> str:
-        return text.replace(_MARK, _escapes(_MARK)).encode(codec, _HANDLER).decode(codec)
+        return _UNUSUAL.sub(lambda found: _stored(found[0], codec), text)
 
     return connection, lambda values: [escaped(each) if isinstance(each, str) else each for each in values]
 
@@ -46,13 +49,9 @@ class _Unescaping(TextLoader):
         return _ESCAPE.sub(lambda found: chr(int(found[1], 16)), str(super().load(data)))
 
 
-def _escapes(characters: str) -> str:
-    return "".join(f"{_MARK}{ord(each):06x}" for each in characters)
-
-
-def _on_unencodable(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeEncodeError)
-    return _escapes(error.object[error.start : error.end]), error.end
-
-
-codecs.register_error(_HANDLER, _on_unencodable)
+@lru_cache(maxsize=4096)
+def _stored(character: str, codec: str) -> str:
+    # Some codecs write a character that they lack as one that looks like it, as EUC-JP writes ¥ as a backslash.
+    if character != _MARK and character.encode(codec, "ignore").decode(codec, "ignore") == character:
+        return character
+    return f"{_MARK}{ord(character):06x}"

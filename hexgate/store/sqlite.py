@@ -18,7 +18,7 @@ from weakref import WeakSet
 
 from hexgate.runtime.home import make_home
 from hexgate.store.contract import Store
-from hexgate.store.file_locks import FileLocks
+from hexgate.store.file_locks import FileLocks, drop_foreign_log
 from hexgate.store.schema import migrate
 from hexgate.store.transaction import WAIT_SECONDS, T, Work
 
@@ -72,7 +72,8 @@ class SqliteStore(Store):
         self._path = os.fspath(path)
         self._lock = threading.Lock()
         self._connection: _Connection | None = None
-        self._inode = 0
+        self._inode = self._log_inode = 0
+        self._log = ""
         self._since_checkpoint = 0
         _stores.add(self)
 
@@ -161,10 +162,10 @@ class SqliteStore(Store):
 
     def _begin(self, write: bool, durable: bool) -> _Connection:
         # Writes to a file that was moved or deleted would be lost unseen, and a new ban would be missed.
-        if self._inode and _inode(self._path) != self._inode:
-            logger.error("The store %s was deleted or replaced, so runs that are under way stop.", self.name)
-            self._disconnect()
-            self._inode, self.generation = 0, self.generation + 1
+        if (self._inode and _inode(self._path) != self._inode) or (
+            self._connection and _inode(self._log) != self._log_inode
+        ):
+            self._abandon()
         try:
             connection = self._connection or self._connect()
             if connection.durable != durable:
@@ -189,6 +190,16 @@ class SqliteStore(Store):
             raise _Busy from None
         return connection
 
+    def _abandon(self) -> None:
+        logger.error("The store %s was deleted or replaced, so runs that are under way stop.", self.name)
+        if self._connection and not os.path.exists(self._path):
+            # A file that was moved away gets its latest commits, which it cannot find in the log any more.
+            with contextlib.suppress(sqlite3.Error):
+                self._connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+        drop_foreign_log(os.path.realpath(self._path))
+        self._disconnect()
+        self._inode, self.generation = 0, self.generation + 1
+
     def _connect(self) -> _Connection:
         folder = Path(self._path).parent
         if self.generation and not folder.exists():
@@ -197,6 +208,9 @@ class SqliteStore(Store):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with contextlib.suppress(FileExistsError):
             Path(self._path).touch(mode=0o600, exist_ok=False)
+        # SQLite keeps its other files beside the file that a link leads to.
+        real = os.path.realpath(self._path)
+        drop_foreign_log(real)
         connection = sqlite3.connect(
             self._path, timeout=0, isolation_level=None, check_same_thread=False, factory=_Connection
         )
@@ -205,12 +219,13 @@ class SqliteStore(Store):
             for setting in _SETTINGS:
                 connection.execute(setting)
             migrate(connection, self.name)
-            # SQLite keeps its other files beside the file that a link leads to.
-            connection.locks = FileLocks(os.path.realpath(self._path))
+            connection.locks = FileLocks(real)
         except BaseException:
             connection.close()
             raise
         self._connection, self._inode = connection, _inode(self._path)
+        self._log = f"{real}-wal"
+        self._log_inode = _inode(self._log)
         return connection
 
     def _disconnect(self) -> None:

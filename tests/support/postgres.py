@@ -6,6 +6,8 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -22,6 +24,41 @@ def unavailable(reason):
     (pytest.fail if os.environ.get("REQUIRE_SERVICES") else pytest.skip)(reason)
 
 
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def pgbouncer(server, url):
+    """Gives `url` as it is reached through a PgBouncer in transaction mode, with two server connections."""
+    program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin") or unavailable(
+        "there is no PgBouncer here: install the package pgbouncer"
+    )
+    port = free_port()
+    settings = server.folder / f"pgbouncer-{port}.ini"
+    settings.write_text(
+        f"[databases]\n* = host=127.0.0.1 port={server.port} user=hexgate\n"
+        f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+        "auth_type = any\npool_mode = transaction\ndefault_pool_size = 2\nserver_round_robin = 1\n"
+    )
+    settings.chmod(0o644)
+    with subprocess.Popen([program, "-q", settings], user=server.user) as process:
+        try:
+            while not _listens(port):
+                assert process.poll() is None
+                time.sleep(0.02)
+            yield url.replace(f":{server.port}/", f":{port}/")
+        finally:
+            process.kill()
+
+
+def _listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 class Postgres:
     def __init__(self):
         self.bin = programs() or unavailable(
@@ -32,9 +69,7 @@ class Postgres:
         self.folder = Path(tempfile.mkdtemp(prefix="hexgate-pg-"))
         if self.user:
             shutil.chown(self.folder, self.user)
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
         self._numbers = itertools.count()
         self._run(
             "initdb", "--no-sync", "--auth=trust", "--username=hexgate", "--encoding=UTF8", "--locale=C"
@@ -48,12 +83,12 @@ class Postgres:
     def stop(self, mode="fast"):
         self._run("pg_ctl", "stop", "--wait", "--mode", mode)
 
-    def new_database(self):
+    def new_database(self, encoding="UTF8"):
         import psycopg
 
         name = f"test_{next(self._numbers)}"
         with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} ENCODING '{encoding}' TEMPLATE template0")
         return self._url(name)
 
     def close(self):

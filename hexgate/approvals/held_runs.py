@@ -6,12 +6,17 @@ import hashlib
 import json
 import time
 from collections.abc import Mapping, Sequence
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from hexgate.approvals import requests, sql
 from hexgate.approvals.binding import digest
 from hexgate.runtime.plain import plain
 from hexgate.store import Transaction
+
+_PAUSED = "paused "
+_PAGE = 500
 
 # For each request, where its call stands: the agent and tool of each step, under the `place` of that step.
 Waiting = Mapping[str, Mapping[str, Sequence[str]]]
@@ -66,9 +71,21 @@ def still_waiting(tx: Transaction, parts: Sequence[Part]) -> Waiting:
 
 def note_pause(tx: Transaction, key: str, run: str) -> None:
     """A resumed run has an invocation of its own, and the framework will go on under that one's id."""
-    sql.put_part(tx, f"paused {key}", "", time.time(), run)
+    sql.put_part(tx, _PAUSED + key, "", time.time(), run)
 
 
 def paused_run(tx: Transaction, key: str) -> str | None:
     """The run that an invocation had resumed when it was paused, if any."""
-    return next(iter(sql.other_parts(tx, f"paused {key}", "-")), None)
+    return next(iter(sql.other_parts(tx, _PAUSED + key, "-")), None)
+
+
+def forget_some(tx: Transaction, after: str, before: float) -> str | None:
+    """Delete runs that were idle since `before` and wait for no stored request. Returns where to go on from."""
+    rows = sql.parts_of_idle_runs(tx, before, after, _PAGE)
+    for run, found in groupby(rows, itemgetter(0)):
+        waiting = (
+            () if run.startswith(_PAUSED) else [id for _, body in found for id in json.loads(body)["waiting"]]
+        )
+        if not any(sql.get(tx, id) for id in waiting):
+            sql.delete_run(tx, run, before)
+    return rows[-1][0] if rows else None

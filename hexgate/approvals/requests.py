@@ -19,6 +19,7 @@ from hexgate.store import Transaction
 PENDING, APPROVED, DENIED, SPENT, EXPIRED = "pending", "approved", "denied", "spent", "expired"
 MAX_PENDING_IN_SESSION = 50
 MAX_PENDING_OF_USER = 500
+MAX_CLOCK_SKEW = 300
 _COLUMNS = ("id", "status", "created", "expires")
 
 
@@ -118,12 +119,14 @@ def is_spent(tx: Transaction, id: str) -> bool:
 
 
 def newest(tx: Transaction, limit: int, status: str | None, now: float) -> list[ApprovalRequest]:
-    return [_request(row, now) for row in sql.newest(tx, limit, status, now)]
+    found = [_request(row, now) for row in sql.newest(tx, limit, status, now)]
+    return [each for each in found if not _is_postdated(each, now)] if status else found
 
 
 def unspent(tx: Transaction, fingerprint: str, now: float) -> list[ApprovalRequest]:
     """The requests for this exact call that are neither spent nor expired, oldest first."""
-    return [_request(row, now) for row in sql.unexpired(tx, fingerprint, now, but=SPENT)]
+    found = [_request(row, now) for row in sql.unexpired(tx, fingerprint, now, but=SPENT)]
+    return [each for each in found if not _is_postdated(each, now)]
 
 
 def answer(
@@ -164,6 +167,12 @@ def _row(request: ApprovalRequest, fingerprint: str, replay: str) -> RequestRow:
 
 def _request(row: RequestRow, now: float) -> ApprovalRequest:
     status = EXPIRED if row.expires <= now and row.status in (PENDING, APPROVED) else row.status
-    return ApprovalRequest(
+    request = ApprovalRequest(
         id=row.id, status=status, created=row.created, expires=row.expires, **json.loads(row.body)
     )
+    return replace(request, status=EXPIRED) if status == APPROVED and _is_postdated(request, now) else request
+
+
+def _is_postdated(request: ApprovalRequest, now: float) -> bool:
+    """An answer that was given under a clock that was ahead would otherwise last for longer than `expires_in`."""
+    return request.answered_by is not None and request.expires - request.expires_in > now + MAX_CLOCK_SKEW

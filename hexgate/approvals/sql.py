@@ -79,3 +79,22 @@ def put_part(tx: Transaction, run: str, part: str, now: float, body: str) -> Non
 def other_parts(tx: Transaction, run: str, part: str) -> list[str]:
     sql = "SELECT body FROM hexgate_held_runs WHERE run = ? AND part != ? ORDER BY touched"
     return [body for (body,) in tx.execute(sql, (run, part)).fetchall()]
+
+
+def parts_of_idle_runs(tx: Transaction, before: float, after: str, limit: int) -> list[tuple[str, str]]:
+    """The run and body of each part, for a page of the runs that were last touched before then."""
+    rows: list[tuple[str, str]] = tx.execute(
+        "SELECT run, body FROM hexgate_held_runs WHERE run IN (SELECT run FROM hexgate_held_runs WHERE run > ?"
+        " GROUP BY run HAVING max(touched) < ? ORDER BY run LIMIT ?) ORDER BY run",
+        (after, before, limit),
+    ).fetchall()
+    return rows
+
+
+def delete_run(tx: Transaction, run: str, before: float) -> None:
+    """Delete all of a run's parts, unless one has been touched since `before`."""
+    tx.execute(
+        "DELETE FROM hexgate_held_runs WHERE run = ?"
+        " AND NOT EXISTS (SELECT 1 FROM hexgate_held_runs WHERE run = ? AND touched >= ?)",
+        (run, run, before),
+    )

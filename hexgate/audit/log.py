@@ -118,12 +118,20 @@ class AuditLog:
         before = _aware(before)
         through: dict[str, int] = {}
         first: dict[str, int] = {}
+        kept: set[str] = set()
+        now = time.time()
 
         def note(line: bytes, record: Record) -> None:
             chain, seq = record["chain"], record["seq"]
             first.setdefault(chain, seq)
-            if through.setdefault(chain, seq - 1) == seq - 1 and reading.time_of(record) < before:
+            through.setdefault(chain, seq - 1)
+            if chain in kept:
+                return
+            if (written := reading.time_of(record)) < before:
                 through[chain] = seq
+            elif written.timestamp() <= now:
+                # A time still to come is from a wrong clock. Such a record goes with the next old one after it.
+                kept.add(chain)
 
         verified = self._check(self._trusted(public_keys), {}, progress, note)
         through = {name: through.get(name, end.seq) for name, end in verified.ends.items()}
@@ -137,6 +145,8 @@ class AuditLog:
                     partial(records.delete, number=row.number, first=start, last=end)
                 )
                 # Running agents get their turn at the store between batches.
+                time.sleep(0.01)
+            while self._store.write(partial(records.delete_index, number=row.number, last=last, now=now)):
                 time.sleep(0.01)
         return deleted
 

@@ -7,6 +7,8 @@ from hexgate.store import Transaction
 
 _SEQ_BITS = 40
 MAX_SEQ = (1 << _SEQ_BITS) - 1
+_CHART_SECONDS = 31 * 86_400
+_MOMENTS_IN_SECOND = 1024 * 1_000_000
 _FIND = {"sqlite": "instr", "postgres": "strpos"}
 _ROW = "INTO hexgate_records SELECT ?, ?, ? FROM hexgate_chains WHERE number = ? AND sealed < ?"
 # For a statement that could fail half way, SQLite first copies each page that it changes.
@@ -97,6 +99,20 @@ def last(tx: Transaction, number: int) -> RecordRow | None:
 
 def chain_ends(tx: Transaction) -> list[tuple[ChainRow, RecordRow | None]]:
     return [(row, last(tx, row.number)) for row in chains(tx)]
+
+
+def delete_index(tx: Transaction, number: int, last: int, now: float) -> int:
+    """Delete some of the console's entries for pruned records, as no server may ever run again to do it.
+
+    Those that its charts still count are left to the server, which also lowers the counts.
+    """
+    tx.lock("index")
+    cursor = tx.execute(
+        "DELETE FROM hexgate_index WHERE position IN"
+        " (SELECT position FROM hexgate_index WHERE position BETWEEN ? AND ? AND moment < ? LIMIT 1000)",
+        (number << _SEQ_BITS, number << _SEQ_BITS | last, int(now - _CHART_SECONDS) * _MOMENTS_IN_SECOND),
+    )
+    return int(cursor.rowcount)
 
 
 def delete(tx: Transaction, number: int, first: int, last: int) -> int:

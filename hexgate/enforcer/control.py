@@ -7,17 +7,14 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
-from functools import partial
 from typing import Any
 
 from hexgate.approvals import ApprovalRequest, requests
-from hexgate.approvals.sql import delete_expired
 from hexgate.audit import AuditLog
 from hexgate.audit.keyring import Keyring
 from hexgate.audit.log import Keys, Progress
 from hexgate.audit.masking import Masker
-from hexgate.flow import sql
-from hexgate.integrity.sql import forget_sessions
+from hexgate.enforcer.pruning import forget_state
 from hexgate.limits import Ban, Budget, bans, budgets
 from hexgate.limits.bans import Kind
 from hexgate.runtime import HexgateContext, UsageError
@@ -136,18 +133,9 @@ class Control:
         return budgets.fullest(budgets.in_use(self.store, time.time()), limit, search)
 
     def prune(self, before: datetime, *, public_keys: Keys = (), progress: Progress | None = None) -> int:
-        """Delete the records older than `before`, with the requests and spending that had lapsed by then."""
+        """Delete the records older than `before`, with the requests, spending and sessions that had lapsed by then."""
         deleted = self.audit.prune(before, public_keys=public_keys, progress=progress)
-        now = time.time()
-        self.store.write(partial(delete_expired, before=min(before.timestamp(), now)))
-        self.store.write(partial(forget_sessions, before=before.timestamp()))
-        after: str | None = ""
-        while after is not None:
-            after = self.store.write(
-                partial(budgets.forget_some, after=after, before=before.timestamp(), now=now)
-            )
-        while self.store.write(partial(sql.forget_some, before=before.timestamp())):
-            pass
+        forget_state(self.store, before.timestamp(), time.time())
         return deleted
 
     def _answer(

@@ -106,9 +106,8 @@ class Ledger:
             )
         return body
 
-    def put_body(self, tx: Transaction, body: Mapping[str, object], *, lasting: bool = False) -> None:
-        text = json.dumps({"version": VERSION, **body})
-        sql.put_head(tx, self._scope, text, None if lasting else time.time())
+    def put_body(self, tx: Transaction, body: Mapping[str, object], used: float | None) -> None:
+        sql.put_head(tx, self._scope, json.dumps({"version": VERSION, **body}), used)
 
     def head(self, tx: Transaction) -> Head:
         """A head that is not there was pruned under a run, and is not taken for a clean one."""
@@ -120,22 +119,22 @@ class Ledger:
         return head
 
     def put_head(self, tx: Transaction, head: Head) -> None:
-        self.put_body(tx, vars(head))
+        self.put_body(tx, vars(head), time.time())
 
     def lock(self, tx: Transaction) -> None:
         tx.lock(self._scope)
 
     def add(self, tx: Transaction, marks: Iterable[Mark], origin: object = None) -> None:
         text = "" if origin is None else json.dumps(origin)
-        sql.add_marks(tx, self._scope, dict.fromkeys(map(self._hash, marks), text))
+        sql.add_marks(tx, self._scope, dict.fromkeys(map(self.hash, marks), text))
 
     def find(self, tx: Transaction, marks: Iterable[Mark]) -> dict[Mark, list[str]]:
         """Those that are there, each with the origin that it was added with."""
-        hashes = {self._hash(mark): mark for mark in set(marks)}
+        hashes = {self.hash(mark): mark for mark in set(marks)}
         found = sql.find_marks(tx, self._scope, hashes)
         return {hashes[each]: json.loads(origin) if origin else [] for each, origin in found.items()}
 
-    def _hash(self, mark: Mark) -> str:
+    def hash(self, mark: Mark) -> str:
         text = self._prefixes[mark[0]] + " ".join(mark[1])
         return self.key.tag(text.encode(errors="surrogatepass"))
 

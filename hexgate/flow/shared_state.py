@@ -1,24 +1,36 @@
 """Session state, which carries text between agents and, under `user:` and `app:`, between sessions.
 
-A shared value that an exposed session wrote is marked, and exposes each session that later holds it. These
-marks are never pruned, as the state that they describe is not. Any client can write `app:` state, which all
-users hold, so there a value that no tracked run wrote is untrusted too.
+A shared value that an exposed session wrote is marked, and exposes each session that later holds it. Any
+client can write `app:` state, which all users hold, so there a value that no tracked run wrote is untrusted too.
+
+The state outlives the log, so pruning keeps the marks of a key's latest values. Once it has dropped the mark of an
+exposed value, any value of that key that has no mark may be that one, and exposes its holder.
 """
 
 from __future__ import annotations
 
 import hashlib
+import json
+import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import orjson
 
-from hexgate.flow.ledger import ANY_TOOL, EARLIER, Head, Kind, Ledger, Origin
+from hexgate.flow import sql
+from hexgate.flow.ledger import ANY_TOOL, EARLIER, Head, Kind, Ledger, Mark, Origin
 from hexgate.flow.terms import is_trifle
 from hexgate.policy.engine.flow_rules import APP_STATE, Label, label_of
 from hexgate.store import Transaction
+from hexgate.store.schema import IDLE_SECONDS
 
 _SHARED = ("app:", "user:")
+# A key's head names the signing keys that marked exposed values, and has these two fields.
+_LATEST, _FORGOTTEN = "latest values", "forgotten"
+_MAX_LATEST = 16
+# Sessions that write at once may reach the session service in another order.
+_ALWAYS_KEPT = 3
+_RENEW_SECONDS = 86_400
 
 
 class Change(NamedTuple):
@@ -61,12 +73,13 @@ def share(own: Ledger, tx: Transaction, head: Head, change: Change) -> bool:
     mark, clean = (Kind.STATE, (change.digest,)), (Kind.CLEAN, (change.digest,))
     signer, public = own.key.public.fingerprint, change.key.startswith("app:")
     shared.lock(tx)
-    signers = set(shared.body(tx) or ())
+    body: dict[str, Any] = shared.body(tx) or {}
+    signers = body.keys() - {_LATEST, _FORGOTTEN}
     found = shared.find(tx, [mark, clean])
     carried = found.get(mark)
     if carried is None and change.inherited:
-        if signers - {signer}:
-            # Marks that were made under another signing key cannot be read.
+        if signers - {signer} or (_FORGOTTEN in body and not found):
+            # Marks that were made under another signing key cannot be read, and nor can those that were pruned.
             carried = [EARLIER, ANY_TOOL]
         elif public and not found and label_of(own.flow, APP_STATE) is Label.UNTRUSTED:
             carried = [APP_STATE]
@@ -79,10 +92,43 @@ def share(own: Ledger, tx: Transaction, head: Head, change: Change) -> bool:
         head.planted = True
     elif head.exposed and not change.inherited:
         shared.add(tx, [mark], [next(reversed(head.untrusted), ""), *head.private])
-        shared.put_body(tx, dict.fromkeys(signers | {signer}, True), lasting=True)
-    elif public and not change.inherited:
+        _note_latest(shared, tx, body | {signer: True}, mark, changed=True)
+        return False
+    elif (public or signers) and not change.inherited:
         shared.add(tx, [clean])
+        found[clean] = []
+    if found:
+        _note_latest(shared, tx, body, mark if mark in found else clean)
     return carried is not None
+
+
+def _note_latest(
+    shared: Ledger, tx: Transaction, body: dict[str, Any], mark: Mark, *, changed: bool = False
+) -> None:
+    """Note the value that a key holds now. Runs that only find it there again write once a day."""
+    latest: dict[str, float] = body.get(_LATEST, {})
+    name, now = shared.hash(mark), time.time()
+    if not changed and name == next(reversed(latest), None) and abs(now - latest[name]) < _RENEW_SECONDS:
+        return
+    others = [each for each in latest.items() if each[0] != name]
+    body = body | {_LATEST: dict([*others[1 - _MAX_LATEST :], (name, now)])}
+    # A key that only ever had clean values is forgotten whole once no run holds it, which can only lessen trust.
+    shared.put_body(tx, body, now + IDLE_SECONDS if len(body) == 1 else None)
+
+
+def forget_some(tx: Transaction, after: str, before: float) -> str | None:
+    """Drop the marks of values that keys no longer hold. Returns where to go on from, if anywhere."""
+    scopes = sql.heads_holding(tx, f'"{_LATEST}": {{', after)
+    for scope in scopes:
+        tx.lock(scope)
+        body = json.loads(sql.head(tx, scope) or "{}")
+        if latest := body.get(_LATEST):
+            newest = list(latest)[-_ALWAYS_KEPT:]
+            body[_LATEST] = {name: seen for name, seen in latest.items() if name in newest or seen >= before}
+            if sql.keep_only(tx, scope, body[_LATEST]):
+                body[_FORGOTTEN] = True
+            sql.replace_body(tx, scope, json.dumps(body))
+    return scopes[-1] if scopes else None
 
 
 def _is_trivial(value: Any) -> bool:

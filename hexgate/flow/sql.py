@@ -56,5 +56,23 @@ def forget_some(tx: Transaction, before: float) -> int:
     return len(scopes)
 
 
+def heads_holding(tx: Transaction, text: str, after: str) -> list[str]:
+    """A page of the scopes whose head has this text in it."""
+    sql = "SELECT scope FROM hexgate_flow_heads WHERE scope > ? AND body LIKE ? ORDER BY scope LIMIT ?"
+    return [scope for (scope,) in tx.execute(sql, (after, f"%{text}%", _SCOPES_AT_ONCE)).fetchall()]
+
+
+def replace_body(tx: Transaction, scope: str, body: str) -> None:
+    tx.execute("UPDATE hexgate_flow_heads SET body = ? WHERE scope = ?", (body, scope))
+
+
+def keep_only(tx: Transaction, scope: str, marks: Collection[str]) -> bool:
+    """Delete the scope's other marks. Gives whether any of those had an origin."""
+    others = f"FROM hexgate_flow_marks WHERE scope = ? AND mark NOT IN ({', '.join('?' * len(marks))})"
+    had_origin = tx.execute(f"SELECT 1 {others} AND origin != '' LIMIT 1", (scope, *marks)).fetchall()
+    tx.execute(f"DELETE {others}", (scope, *marks))
+    return bool(had_origin)
+
+
 def _batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
     return (items[start : start + _ROWS_AT_ONCE] for start in range(0, len(items), _ROWS_AT_ONCE))

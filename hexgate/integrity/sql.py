@@ -54,6 +54,15 @@ def count_sessions(tx: Transaction) -> tuple[int, int]:
     return int(total), int(flagged or 0)
 
 
+def last_run(tx: Transaction, user: str, app: str, session: str) -> float:
+    """When the session was last used, or 0 if that is not known."""
+    row = tx.execute(
+        "SELECT updated FROM hexgate_sessions WHERE session = ? AND owner = ? AND app = ?",
+        (digest(session), digest(user), digest(app)),
+    ).fetchone()
+    return float(row[0]) if row else 0.0
+
+
 def forget_sessions(tx: Transaction, before: float) -> None:
     """Delete idle sessions' state. A flagged one stays, as its conversation may still be taken up again."""
     tx.execute("DELETE FROM hexgate_sessions WHERE updated < ? AND flagged = 0", (before,))

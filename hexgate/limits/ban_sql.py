@@ -24,8 +24,13 @@ def any_in_force(tx: Transaction, now: float) -> bool:
     return tx.execute(_ANY, (now,)).fetchone() is not None
 
 
-def delete_lapsed(tx: Transaction, now: float) -> None:
-    tx.execute("DELETE FROM hexgate_bans WHERE until <= ?", (now,))
+def delete_lapsed(tx: Transaction, now: float, *, spare: int = 0) -> None:
+    """Delete the bans that have lapsed, but for the `spare` that did so last."""
+    tx.execute(
+        "DELETE FROM hexgate_bans WHERE until <= ? AND subject NOT IN"
+        " (SELECT subject FROM hexgate_bans WHERE until <= ? ORDER BY until DESC LIMIT ?)",
+        (now, now, spare),
+    )
 
 
 def in_force(tx: Transaction, now: float, subjects: Sequence[str] = ()) -> list[str]:

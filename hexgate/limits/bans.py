@@ -10,6 +10,8 @@ from hexgate.runtime.text import visible
 from hexgate.store import Transaction
 
 Kind = Literal["user", "agent", "tool"]
+# To a clock that is ahead, bans in force look lapsed. So some are kept, though not enough to slow each call's look.
+_LAPSED_KEPT = 200
 _made = 0
 
 
@@ -31,7 +33,7 @@ class Ban:
 def put(tx: Transaction, ban: Ban) -> None:
     tx.make_durable()
     tx.after_commit(_note_made)
-    ban_sql.delete_lapsed(tx, ban.since)
+    ban_sql.delete_lapsed(tx, ban.since, spare=_LAPSED_KEPT)
     ban_sql.put(tx, _subject(ban.kind, ban.name), ban.until, json.dumps(asdict(ban)))
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import hashlib
 import json
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache, partial
@@ -19,14 +19,15 @@ from typing import Any, NamedTuple
 from orjson import dumps, loads
 
 from hexgate.limits import budget_sql
+from hexgate.limits.budget_sql import MICROS, Reading
 from hexgate.policy.engine.judges import EXACT, amount_of
 from hexgate.runtime.decision import Limit
 from hexgate.store import Store, Transaction
+from hexgate.store.schema import IDLE_SECONDS
 
-MICROS = 1_000_000
 _ZERO = Decimal(0)
 _PAGE = 500
-_KEEP = {"run": 30 * 86_400}
+_KEEP = {"run": IDLE_SECONDS}
 # Beside its totals, an entry has the mark of the description that the store was last given.
 _MARK = ""
 _add, _subtract = EXACT.add, EXACT.subtract
@@ -106,32 +107,32 @@ class Charge(NamedTuple):
 class Tally:
     """How much of some limits is `used`. They are locked, so that stays true until the transaction ends."""
 
-    __slots__ = ("_ends", "_now", "_tx", "used")
+    __slots__ = ("_ends", "_tx", "used")
 
     def __init__(self, tx: Transaction, buckets: Iterable[Bucket], now: float) -> None:
         self._tx = tx
-        self._now = micros = int(now * MICROS)
-        self._ends: list[tuple[Bucket, int, str, dict[str, str]]] = []
+        self._ends: list[tuple[Bucket, Reading, str, dict[str, str]]] = []
         used: dict[Limit, Decimal] = {}
         for bucket in buckets:
             tx.lock(bucket.name)
-            starts = [micros - limit.window * MICROS if limit.window else 0 for limit, _ in bucket.limits]
-            row = budget_sql.windows(tx, bucket.name, starts) or (0, "{}", *[None] * len(starts))
-            totals = loads(row[1])
-            for column, (limit, metric) in enumerate(bucket.limits, 2):
-                at_start = row[column]
-                used[limit] = (
-                    _subtract(Decimal(totals.get(metric, 0)), Decimal(loads(at_start).get(metric, 0)))
-                    if at_start
-                    else _ZERO
-                )
-            self._ends.append((bucket, row[0], row[1], totals))
+            windows = [limit.window for limit, _ in bucket.limits]
+            reading = budget_sql.read(tx, bucket.name, int(now * MICROS), windows)
+            for (limit, metric), spans in zip(bucket.limits, reading.spans, strict=True):
+                amount = _ZERO
+                for start, end in spans:
+                    spent = _subtract(
+                        Decimal(loads(end).get(metric, 0)), Decimal(loads(start).get(metric, 0))
+                    )
+                    amount = _add(amount, spent)
+                used[limit] = amount
+            latest = reading.total or "{}"
+            self._ends.append((bucket, reading, latest, loads(latest)))
         self.used = used
 
     def spend(self, limits: Sequence[Limit], args: Mapping[str, Any]) -> list[Charge]:
         """Charge a call to these limits. Two that count the same thing are charged once."""
         charges = []
-        for bucket, last, before, totals in self._ends:
+        for bucket, reading, before, totals in self._ends:
             after, amounts = totals.copy(), {}
             for limit, metric in bucket.limits:
                 if limit in limits and (amount := amount_of(limit, args)):
@@ -142,9 +143,7 @@ class Tally:
             if after.get(_MARK) != bucket.mark:
                 after[_MARK] = bucket.mark
                 budget_sql.describe(self._tx, bucket.name, bucket.keep, bucket.description)
-            # Entries stay in order even when a clock steps back, or hosts' clocks differ.
-            micros = max(self._now, last + 1)
-            budget_sql.add(self._tx, bucket.name, micros, before, dumps(after).decode())
+            micros = budget_sql.append(self._tx, bucket.name, reading, before, dumps(after).decode())
             charges.append(Charge(bucket.name, micros, amounts))
         return charges
 
@@ -152,10 +151,10 @@ class Tally:
         """How long until `amount` fits, or None if it never will."""
         if limit.window is None or amount > limit.max:
             return None
-        bucket, last, latest, totals = next(end for end in self._ends if limit in dict(end[0].limits))
+        bucket, reading, latest, totals = next(end for end in self._ends if limit in dict(end[0].limits))
         metric = dict(bucket.limits)[limit]
         must_leave = _subtract(_add(Decimal(totals.get(metric, 0)), amount), limit.max)
-        start = self._now - limit.window * MICROS
+        start, last = reading.time - limit.window * MICROS, reading.last
 
         def entry_after(micros: int) -> tuple[int, bool]:
             when, after = budget_sql.first_after(self._tx, bucket.name, micros) or (last, latest)
@@ -200,7 +199,9 @@ def in_use(store: Store, now: float) -> Iterator[Budget]:
                 if window not in spent:
                     start = int((now - window) * MICROS) if window else 0
                     spent[window] = store.read(
-                        partial(budget_sql.since, first=bucket, last=after, micros=start)
+                        partial(
+                            budget_sql.since, first=bucket, last=after, micros=start, now=int(now * MICROS)
+                        )
                     )
                 if totals := spent[window].get(bucket):
                     metric = _metric(argument)
@@ -218,10 +219,34 @@ def fullest(budgets: Iterable[Budget], count: int, search: str = "") -> list[Bud
     return nlargest(count, budgets, key=lambda budget: budget.used / (budget.meter.max or 1))
 
 
-def forget_some(tx: Transaction, after: str, before: float, now: float) -> str | None:
-    """Drop entries older than `before` that have left their window. Returns where to go on from, if anywhere."""
+def forget_some(
+    tx: Transaction,
+    after: str,
+    before: float,
+    now: float,
+    last_run: Callable[[Transaction, str, str, str], float],
+) -> str | None:
+    """Drop entries older than `before` that have left their window. Returns where to go on from, if anywhere.
+
+    A limit with no window keeps its total. That of a session goes once the session is over, and `last_run` tells
+    when a session, named by its user, app and id, was last used.
+    """
     page = budget_sql.described(tx, after, _PAGE)
-    for bucket, keep in page:
+    for bucket, keep, description in page:
         if keep is not None:
             budget_sql.forget(tx, bucket, int(min(before, now - keep) * MICROS))
+            continue
+        subject, limits = json.loads(description)
+        old = min(before, now - max(window or 0 for *_, window in limits))
+        over = int(min(old, now - IDLE_SECONDS) * MICROS)
+        if limits[0][3] == "session":
+            # A session whose budget is used up spends nothing, and the note of its last run is about to be pruned.
+            used = int(last_run(tx, *subject) * MICROS)
+            last = budget_sql.last_time(tx, bucket)
+            if last < over or last < used < before * MICROS:
+                tx.lock(bucket)
+                budget_sql.touch(tx, bucket, used)
+                if budget_sql.last_time(tx, bucket) < over:
+                    budget_sql.forget(tx, bucket, over)
+        budget_sql.fold(tx, bucket, int(old * MICROS))
     return page[-1][0] if page else None

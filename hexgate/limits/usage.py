@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 from hexgate.limits import budget_sql
-from hexgate.limits.budgets import MICROS, bucket_of
+from hexgate.limits.budget_sql import MICROS
+from hexgate.limits.budgets import bucket_of
 from hexgate.policy.engine.facts import USAGE_METRICS, USAGE_WINDOWS
 from hexgate.store import Transaction
 
@@ -17,22 +18,24 @@ def lock(tx: Transaction, per: str, name: str) -> None:
 
 def read(tx: Transaction, per: str, name: str, window: int, now: float) -> dict[str, int]:
     """Each metric over the last `window` seconds. It stays true for whoever holds `lock`."""
-    row = budget_sql.windows(tx, _bucket(per, name), [int((now - window) * MICROS)])
-    total, at_start = row[1:] if row and row[2] else (_NOTHING, _NOTHING)
-    ends = zip(USAGE_METRICS, total.split(), at_start.split(), strict=True)
-    return {metric: max(0, int(end) - int(start)) for metric, end, start in ends}
+    used = dict.fromkeys(USAGE_METRICS, 0)
+    for start, end in budget_sql.read(tx, _bucket(per, name), int(now * MICROS), [window]).spans[0]:
+        for metric, before, after in zip(USAGE_METRICS, start.split(), end.split(), strict=True):
+            used[metric] += max(0, int(after) - int(before))
+    return used
 
 
 def add(tx: Transaction, per: str, name: str, amounts: Mapping[str, int], now: float) -> None:
     """An amount is negative for a call that was counted, and then took no effect."""
     lock(tx, per, name)
-    bucket, micros = _bucket(per, name), int(now * MICROS)
-    last, before = budget_sql.windows(tx, bucket, ()) or (0, _NOTHING)
-    if not last:
+    bucket = _bucket(per, name)
+    reading = budget_sql.read(tx, bucket, int(now * MICROS), ())
+    before = reading.total or _NOTHING
+    if not reading.last:
         budget_sql.describe(tx, bucket, _KEEP, "")
     totals = zip(USAGE_METRICS, before.split(), strict=True)
     after = " ".join([str(int(total) + amounts.get(metric, 0)) for metric, total in totals])
-    budget_sql.add(tx, bucket, max(micros, last + 1), before, after)
+    budget_sql.append(tx, bucket, reading, before, after)
 
 
 def _bucket(per: str, name: str) -> str:

@@ -2,6 +2,9 @@
 
 from hexgate.store.transaction import StoreError, Transaction
 
+# Nothing tells when a session or a run has ended. Pruning takes one for ended only if it was unused for this long.
+IDLE_SECONDS = 30 * 86_400
+
 # `{key}` is a 64-bit primary key, which in SQLite must be spelt INTEGER to be the row's own address.
 MIGRATIONS: list[list[str]] = [
     [

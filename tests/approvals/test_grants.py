@@ -9,6 +9,7 @@ from pydantic import BaseModel, SecretStr
 
 from hexgate import ApprovalError, Control
 from hexgate.approvals import requests
+from hexgate.signing import SigningKey
 from hexgate.testing import call, tool_results
 from tests.approvals.shop import HELD, Clock, Shop, approve, ask, race, refund, resume
 from tests.support.agents import caller, records, runner_for, turn
@@ -163,7 +164,7 @@ async def test_a_default_that_is_an_object_does_not_spoil_a_grant():
     assert done == ["hi"]
 
 
-async def test_a_secret_is_bound_and_resumed_but_never_stored(shop, monkeypatch):
+async def test_a_secret_is_bound_and_resumed_but_never_stored(shop):
     canary = "sk-" + "canary01" * 3
     seen = []
 
@@ -181,13 +182,9 @@ async def test_a_secret_is_bound_and_resumed_but_never_stored(shop, monkeypatch)
 
     granted = approve(runner)
     await ask(runner, call("deploy", password=canary + "x"))
-    monkeypatch.setenv("HEXGATE_HOME", "elsewhere")
-    other_host = Control()
     with pytest.raises(ApprovalError, match="signing key"):
         await resume(
-            shop.runner(
-                ANY, tools=[deploy], store=runner.control.store, signing_key=other_host.keyring.writer.key
-            ),
+            shop.runner(ANY, tools=[deploy], store=runner.control.store, signing_key=SigningKey()),
             granted,
         )
     assert seen == []

@@ -131,7 +131,7 @@ def test_patterns_that_re2_gives_up_on_spend_the_budget_too(monkeypatch):
 @pytest.fixture
 def environment(monkeypatch):
     def read(content):
-        monkeypatch.setattr(env_file, "os", SimpleNamespace(environ={"SET": "outside"}, fsdecode=os.fsdecode))
+        monkeypatch.setattr(env_file, "os", SimpleNamespace(**vars(os) | {"environ": {"SET": "outside"}}))
         Path(".env").write_bytes(content)
         env_file.load_env_file(Path(".env"))
         return env_file.os.environ

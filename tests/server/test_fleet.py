@@ -16,6 +16,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
+from hexgate.signing import SigningKey
 from tests.server.running import POLICY, eventually, new_token
 
 ROOT = Path(__file__).parents[2]
@@ -97,6 +98,8 @@ def test_an_edit_a_ban_and_an_approval_reach_two_runners_on_postgres(
     start, cli, postgres, policy_file, monkeypatch
 ):
     monkeypatch.setenv("HEXGATE_STORE", postgres.new_database())
+    SigningKey().save(key := Path("fleet.pem").absolute())
+    monkeypatch.setenv("HEXGATE_SIGNING_KEY", str(key))
     server, _, url = serve(start)
     settings = runner_settings(cli, url)
     workers = []

@@ -18,7 +18,10 @@ _VAGUE_WORDS = {"line", "script", "input", "code", "text", "query", "statement",
 _SQL_TEXT = re.compile(r"(?i)\b(?:select|insert|update|delete|drop|alter|truncate)\b")
 _ADVICE = {
     "a shell line": ("`ls; rm -r /` starts with `ls`", 'command({}, "git status")'),
-    "a SQL query": ("`SELECT 1; DROP TABLE orders` starts with `SELECT`", 'sql_reads({}, ["orders"], "postgres")'),
+    "a SQL query": (
+        "`SELECT 1; DROP TABLE orders` starts with `SELECT`",
+        'sql_reads({}, ["orders"], "postgres")',
+    ),
 }
 
 
@@ -43,12 +46,16 @@ def _groups(policy: PolicySet) -> Iterator[tuple[str, tuple[Constraint, ...]]]:
     roles = policy.tree.roles.values()
     yield from ((" ".join(each.tools), (each.when,)) for each in policy.tree.forbids if each.when)
     yield from (("", role.constraints) for role in roles)
-    for rule in dict.fromkeys(rule for role in roles for rule in (*role.rules.values(), role.default) if rule):
+    for rule in dict.fromkeys(
+        rule for role in roles for rule in (*role.rules.values(), role.default) if rule
+    ):
         yield from ((rule.name, tier.constraints) for tier in rule.tiers)
 
 
 def _understood(condition: x.Condition) -> Iterator[x.Operand]:
-    for part in condition.parts if isinstance(condition, x.Junction) and condition.op == "and" else [condition]:
+    for part in (
+        condition.parts if isinstance(condition, x.Junction) and condition.op == "and" else [condition]
+    ):
         if isinstance(part, x.SqlReads) or (isinstance(part, x.TextTest) and part.function == "command"):
             yield part.subject
 

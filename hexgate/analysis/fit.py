@@ -31,7 +31,9 @@ def misfits(policy: PolicySet, surface: Surface) -> list[Finding]:
     fit = _Fit(policy, surface)
     # Finding the closest name is slow, and a policy that is for another agent can have thousands.
     unknown = islice(fit.unknown_names(), MAX_FAULTS)
-    return in_order([*unknown, *fit.unruled(), *fit.arguments(), *fit.lookups(), *fit.sinks(), *fit.ungated()])
+    return in_order(
+        [*unknown, *fit.unruled(), *fit.arguments(), *fit.lookups(), *fit.sinks(), *fit.ungated()]
+    )
 
 
 class _Fit:
@@ -145,7 +147,9 @@ class _Fit:
                 for name, role in tools.items() if limit.argument else ():
                     yield from self._placed(self._summed(name, limit.argument or ()), tier.span, name, role)
                 for name, role in tools.items() if limit.per.startswith("args.") else ():
-                    yield from self._placed(self._lacking(name, tuple(limit.per.split(".")[1:])), tier.span, name, role)
+                    yield from self._placed(
+                        self._lacking(name, tuple(limit.per.split(".")[1:])), tier.span, name, role
+                    )
             # A bare name is masked at any depth, so it is wrong only for tools whose arguments are all flat.
             for path in tier.redact:
                 fields = tuple(path.split("."))

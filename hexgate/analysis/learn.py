@@ -13,9 +13,9 @@ from hexgate.analysis.writing import comment, expression, is_nameable, literal, 
 from hexgate.policy import parse_policy_set
 from hexgate.policy.engine.policy_set import MAX_JUDGED_ROLES
 from hexgate.policy.engine.tree import (
-    SINGLE_KEYS,
     AGENT_KEYS,
     DEFAULT_ROLE,
+    SINGLE_KEYS,
     SKILL_KEYS,
     is_reserved,
     rule_names,

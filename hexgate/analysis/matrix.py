@@ -103,7 +103,11 @@ def _cell(role: Role, rules: list[Rule], route: str | None, conditions: list[str
 def _bracketed(constraint: Constraint) -> str:
     """Its text, fit to stand beside an `and`."""
     condition = constraint.condition
-    return f"({constraint.text})" if isinstance(condition, Junction) and condition.op == "or" else constraint.text
+    return (
+        f"({constraint.text})"
+        if isinstance(condition, Junction) and condition.op == "or"
+        else constraint.text
+    )
 
 
 def _modes(rule: Rule) -> list[Outcome]:

@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-from hexgate.policy.engine.budgeting import amount_of, cap_of, value_at, value_of
-from hexgate.runtime.decision import SCOPES, Limit
-from hexgate.policy.engine.flow_rules import FLOW
-from hexgate.policy.engine.values import field_of
 from collections import Counter, deque
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -22,14 +18,14 @@ from hexgate.audit.reading import time_of
 from hexgate.audit.secrets import MASK
 from hexgate.policy import Plan, PolicySet
 from hexgate.policy.engine import routing
-from hexgate.policy.engine.budgeting import EXACT, amount_of
+from hexgate.policy.engine.budgeting import EXACT, amount_of, value_of
 from hexgate.policy.engine.facts import FACTS, LIMITS, LOOKUP, NOW, TRUST
+from hexgate.policy.engine.flow_rules import FLOW
 from hexgate.policy.engine.tree import ADMISSION
-from hexgate.policy.engine.values import MISSING
+from hexgate.policy.engine.values import MISSING, field_of
 from hexgate.policy.names import AGENT_TOOL, is_plain_name, recorded_subject
 from hexgate.runtime import Call, Decision, HexgateContext, Outcome
-from hexgate.runtime.call import NO_FACTS
-from hexgate.runtime.decision import Limit
+from hexgate.runtime.decision import SCOPES, Limit
 
 _MAX_CALLERS = 10_000
 
@@ -124,7 +120,9 @@ class _Replayer:
         caller = self._caller(record)
         plan = policy.plan(caller.user_roles, tool, route)
         call = Call(tool, args, caller, agent, route)
-        decision = policy.evaluate(self._with_facts(call, plan, record) if plan.facts or plan.limits or plan.bars else call)
+        decision = policy.evaluate(
+            self._with_facts(call, plan, record) if plan.facts or plan.limits or plan.bars else call
+        )
         ruling = decision.ruling
         if ruling.limits and (ruling.outcome is Outcome.ALLOW or ran(record)):
             self._budgets.spend(decision, record)
@@ -163,7 +161,9 @@ class _Replayer:
         if NOW in plan.facts:
             facts[NOW] = recorded.get(NOW) or time_of(record).timestamp()
         if LOOKUP in plan.roots:
-            facts[LOOKUP] = lookup_results({path: _recorded(record, path) for path in plan.facts if path.startswith(LOOKUP)})
+            facts[LOOKUP] = lookup_results(
+                {path: _recorded(record, path) for path in plan.facts if path.startswith(LOOKUP)}
+            )
         call = call._replace(facts=facts)
         facts[LIMITS] = {limit: self._budgets.used(limit, call, record) for limit in plan.limits}
         return call
@@ -260,13 +260,19 @@ class _Budgets:
 
     def spend(self, decision: Decision, record: Record) -> None:
         for limit in decision.ruling.limits:
-            budget, amount = self._of(limit, decision.call, record), amount_of(limit, decision.args) or Decimal(0)
+            budget, amount = (
+                self._of(limit, decision.call, record),
+                amount_of(limit, decision.args) or Decimal(0),
+            )
             budget.total = EXACT.add(budget.total, amount)
             if limit.window:
                 budget.entries.append((time_of(record).timestamp(), amount))
 
     def _of(self, limit: Limit, call: Call, record: Record) -> _Budget:
-        key = (limit, *(map(record.get, _SUBJECTS[limit.per]) if limit.per in SCOPES else [value_of(limit, call)]))
+        key = (
+            limit,
+            *(map(record.get, _SUBJECTS[limit.per]) if limit.per in SCOPES else [value_of(limit, call)]),
+        )
         return self._budgets.get(key) or self._budgets.setdefault(key, _Budget())
 
 

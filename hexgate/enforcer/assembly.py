@@ -64,7 +64,10 @@ class Assembly:
                 telemetry_observer,
             ],
             shared=Shared(
-                options.get("approval_handler"), options.get("on_approval_request"), telemetry.trace_id, lookups
+                options.get("approval_handler"),
+                options.get("on_approval_request"),
+                telemetry.trace_id,
+                lookups,
             ),
             shadow=shadow,
         )

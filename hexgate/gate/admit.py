@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from hexgate.gate.lookups import Lookups
-from hexgate.policy import Plan
-from hexgate.policy.engine.facts import LOOKUP
 import asyncio
 import contextlib
 import copy
@@ -23,6 +20,7 @@ from hexgate.audit.masking import Masker
 from hexgate.gate.action import Action, Form
 from hexgate.gate.commit import Commit, Committed, Proposal, find_bans
 from hexgate.gate.decide import Answer, Case, Next, Verdict, decide
+from hexgate.gate.lookups import Lookups
 from hexgate.gate.observer import Decided
 from hexgate.gate.order import Place, Reply
 from hexgate.gate.permit import Permit
@@ -31,6 +29,8 @@ from hexgate.gate.refusals import Refusal
 from hexgate.gate.resume import UNCLAIMED, Claim
 from hexgate.gate.state import RunState, log_failure
 from hexgate.limits import Ban, bans
+from hexgate.policy import Plan
+from hexgate.policy.engine.facts import LOOKUP
 from hexgate.policy.engine.routing import route
 from hexgate.runtime import Call, Decision
 from hexgate.runtime.decision import refusal

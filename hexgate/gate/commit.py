@@ -6,10 +6,6 @@ order: budgets, the agent's usage, the user's usage, the run's parts, and last t
 
 from __future__ import annotations
 
-from hexgate.policy.engine.budgeting import amount_of, cap_of, value_at, value_of
-from hexgate.runtime.decision import SCOPES, Limit
-from hexgate.gate.recording import facts_read
-from hexgate.audit.secrets import MASK
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -19,19 +15,22 @@ from hexgate.approvals import ApprovalRequest, grants, held_runs, requests
 from hexgate.approvals.grants import Held
 from hexgate.approvals.held_runs import Step
 from hexgate.audit.masking import Masker
+from hexgate.audit.secrets import MASK
 from hexgate.audit.writer import Written
 from hexgate.gate.action import Action, Arguments, Form
 from hexgate.gate.counts import Counts, lock_usage, new_part, read_usage, run_key
 from hexgate.gate.decide import Case, Next, Verdict, decide
+from hexgate.gate.recording import facts_read
 from hexgate.gate.resume import Claim
 from hexgate.gate.state import RunState
 from hexgate.limits import Ban, bans, budgets
 from hexgate.limits.budgets import Bucket, Charge, Resolved, Tally
 from hexgate.limits.retry import with_retry_time
+from hexgate.policy.engine.budgeting import cap_of, value_of
 from hexgate.policy.engine.facts import LIMITS, NOW
-from hexgate.policy.engine.values import MISSING, field_of
 from hexgate.runtime import Decision, Outcome
 from hexgate.runtime.call import Kind
+from hexgate.runtime.decision import SCOPES, Limit
 from hexgate.store import Transaction, Work
 
 

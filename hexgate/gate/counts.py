@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from hexgate.limits.prices import BILLION
 import secrets
 import time
 from collections import Counter
@@ -15,6 +14,7 @@ from hexgate.approvals import held_runs
 from hexgate.approvals.held_runs import Part, Waiting
 from hexgate.gate.observer import RunInfo
 from hexgate.limits import usage
+from hexgate.limits.prices import BILLION
 from hexgate.policy.engine.facts import COST, FACTS, USAGE_ROOTS, USAGE_WINDOWS
 from hexgate.store import Transaction
 
@@ -140,7 +140,9 @@ def read_usage(
         facts.setdefault(root, {}).update({f"{metric}_{window}": count for metric, count in used.items()})
         if f"{root}.{COST}_{window}" in paths:
             spent = usage.read(tx, *_subjects(run)[root], USAGE_WINDOWS[window], now, usage.COST_METRICS)
-            facts[root][f"{COST}_{window}"] = math.nan if counts.totals.get(usage.UNPRICED) else _dollars(spent)
+            facts[root][f"{COST}_{window}"] = (
+                math.nan if counts.totals.get(usage.UNPRICED) else _dollars(spent)
+            )
     return facts
 
 

@@ -15,9 +15,6 @@ Nothing here reads a clock or a store, or changes anything. Where more must be k
 
 from __future__ import annotations
 
-from hexgate.policy.engine.budgeting import amount_of, cap_of, value_at, value_of
-from hexgate.runtime.decision import SCOPES, Limit
-from hexgate.policy.engine.facts import LOOKUP
 from collections.abc import Mapping
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -27,9 +24,10 @@ from hexgate.approvals.grants import MAX_CALL_BYTES, Found, standing
 from hexgate.approvals.requests import APPROVED, DENIED
 from hexgate.limits import Ban
 from hexgate.policy import Plan, PolicySet
-from hexgate.policy.engine.budgeting import amount_of
+from hexgate.policy.engine.budgeting import amount_of, value_of
+from hexgate.policy.engine.facts import LOOKUP
 from hexgate.runtime import Call, Decision, Outcome, Ruling
-from hexgate.runtime.decision import refusal
+from hexgate.runtime.decision import SCOPES, Limit, refusal
 
 ALLOW, DENY = Outcome.ALLOW, Outcome.DENY
 DECLINED = "Do not repeat this call. Tell the user that it was declined."
@@ -127,7 +125,11 @@ def covers(policy: PolicySet, call: Call, args: Mapping[str, Any]) -> bool:
                 kept[name] = result
     before, after = policy.evaluate(call).ruling, policy.evaluate(changed).ruling
     same_terms = (after.limits, after.hide) == (before.limits, before.hide)
-    return after.outcome is ALLOW and same_terms and all(_cost(each, changed) == _cost(each, call) for each in after.limits)
+    return (
+        after.outcome is ALLOW
+        and same_terms
+        and all(_cost(each, changed) == _cost(each, call) for each in after.limits)
+    )
 
 
 def _cost(limit: Limit, call: Call) -> tuple[object, ...]:

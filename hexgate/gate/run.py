@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from hexgate.gate.hiding import CannotHide, hidden
-from hexgate.limits.usage import UNPRICED
 import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
@@ -18,12 +16,14 @@ from hexgate.gate.admit import Admitter, Shared
 from hexgate.gate.arrivals import Arrivals
 from hexgate.gate.counts import Counts
 from hexgate.gate.guards import Refuse, Rewrite
+from hexgate.gate.hiding import CannotHide, hidden
 from hexgate.gate.observer import Content, Source, Status
 from hexgate.gate.order import Reply
 from hexgate.gate.permit import Permit
 from hexgate.gate.refusals import Refusal, ToolError
 from hexgate.gate.resume import UNCLAIMED, Resume
 from hexgate.gate.state import RunState, log_failure
+from hexgate.limits.usage import UNPRICED
 from hexgate.runtime.call import Kind, Subject
 from hexgate.runtime.context import current_scope
 from hexgate.runtime.failure import reports_failure
@@ -331,7 +331,9 @@ class Run:
             try:
                 result = shown = hidden(result, permit.decision.ruling.hide)
             except Exception as error:
-                permit.withheld = str(error) if isinstance(error, CannotHide) else "its fields could not be hidden"
+                permit.withheld = (
+                    str(error) if isinstance(error, CannotHide) else "its fields could not be hidden"
+                )
                 result = refusals.withheld(permit.decision, permit.withheld)
                 shown = result.text
         record = permit.record.id if permit.record else None

@@ -20,7 +20,7 @@ from orjson import dumps, loads
 
 from hexgate.limits import budget_sql
 from hexgate.limits.budget_sql import MICROS, Reading
-from hexgate.policy.engine.judges import EXACT, amount_of
+from hexgate.policy.engine.budgeting import EXACT, amount_of
 from hexgate.runtime.decision import Limit
 from hexgate.store import Store, Transaction
 from hexgate.store.schema import IDLE_SECONDS
@@ -67,25 +67,35 @@ def bucket_of(rule: str, per: str, subject: tuple[str, ...]) -> str:
     return hashlib.blake2b(ascii((rule, per, subject)).encode(), digest_size=10).hexdigest()
 
 
+class Resolved(NamedTuple):
+    """What the paths in a limit give for one call. `shown` is `value` with its secrets masked."""
+
+    cap: Decimal
+    value: str | None = None
+    shown: str | None = None
+
+
 @lru_cache(maxsize=4096)
 def buckets(
-    limits: tuple[Limit, ...], user: str, app: str, session: str | None, run: str, agent: str
+    limits: tuple[tuple[Limit, Resolved], ...], user: str, app: str, session: str | None, run: str, agent: str
 ) -> list[Bucket]:
     """One call's `limits` by bucket, in the order that every transaction locks them in."""
     subjects = {"run": (user, run), "session": (user, app, session or ""), "user": (user,), "agent": (agent,)}
-    found: dict[tuple[str, str], tuple[Limit, ...]] = {}
-    for limit in limits:
-        found[limit.rule, limit.per] = (*found.get((limit.rule, limit.per), ()), limit)
-    return sorted(_bucket(alike, subjects[per]) for (_, per), alike in found.items())
+    found: dict[tuple[str, str], tuple[tuple[Limit, Resolved], ...]] = {}
+    for limit, resolved in limits:
+        found[limit.rule, limit.per] = (*found.get((limit.rule, limit.per), ()), (limit, resolved))
+    return sorted(_bucket(alike, subjects.get(per)) for (_, per), alike in found.items())
 
 
 @lru_cache(maxsize=4096)
-def _bucket(limits: tuple[Limit, ...], subject: tuple[str, ...]) -> Bucket:
-    keeps = [limit.window or _KEEP.get(limit.per, 0) for limit in limits]
-    description = json.dumps([subject, limits], default=str)
+def _bucket(limits: tuple[tuple[Limit, Resolved], ...], subject: tuple[str, ...] | None) -> Bucket:
+    keeps = [limit.window or _KEEP.get(limit.per, 0) for limit, _ in limits]
+    first, (_, value, shown) = limits[0]
+    capped = [limit._replace(max=resolved.cap) for limit, resolved in limits]
+    description = json.dumps([subject or (shown,), capped], default=str)
     return Bucket(
-        bucket_of(limits[0].rule, limits[0].per, subject),
-        tuple((limit, _metric(limit.argument)) for limit in limits),
+        bucket_of(first.rule, first.per, subject or (str(value),)),
+        tuple((limit, _metric(limit.argument)) for limit, _ in limits),
         max(keeps) if all(keeps) else None,
         description,
         hashlib.blake2b(description.encode(), digest_size=3).hexdigest(),
@@ -147,13 +157,13 @@ class Tally:
             charges.append(Charge(bucket.name, micros, amounts))
         return charges
 
-    def seconds_until_room(self, limit: Limit, amount: Decimal) -> float | None:
+    def seconds_until_room(self, limit: Limit, amount: Decimal, cap: Decimal) -> float | None:
         """How long until `amount` fits, or None if it never will."""
-        if limit.window is None or amount > limit.max:
+        if limit.window is None or amount > cap:
             return None
         bucket, reading, latest, totals = next(end for end in self._ends if limit in dict(end[0].limits))
         metric = dict(bucket.limits)[limit]
-        must_leave = _subtract(_add(Decimal(totals.get(metric, 0)), amount), limit.max)
+        must_leave = _subtract(_add(Decimal(totals.get(metric, 0)), amount), cap)
         start, last = reading.time - limit.window * MICROS, reading.last
 
         def entry_after(micros: int) -> tuple[int, bool]:

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from decimal import Decimal
 
 from hexgate.limits.budgets import Tally
+from hexgate.policy.engine.budgeting import EXACT, amount_of, cap_of
 from hexgate.policy.engine.facts import LIMITS
-from hexgate.policy.engine.judges import EXACT, amount_of
 from hexgate.runtime import Call, Decision
 from hexgate.runtime.decision import Limit
 
@@ -20,19 +20,22 @@ def with_retry_time(decision: Decision, tally: Tally, evaluate: Callable[[Call],
     call, used = decision.call, dict(tally.used)
     waits: dict[Limit, tuple[float, Decision]] = {}
     while (limit := decision.ruling.spent) and limit not in waits:
-        seconds = tally.seconds_until_room(limit, amount_of(limit, call.args) or _ZERO)
+        seconds = tally.seconds_until_room(
+            limit, amount_of(limit, call.args) or _ZERO, cap_of(limit, call) or _ZERO
+        )
         waits[limit] = (math.inf if seconds is None else seconds, decision)
         used[limit] = _ZERO
         decision = evaluate(call._replace(facts={**call.facts, LIMITS: used}))
     limit = max(waits, key=lambda each: waits[each][0])
     seconds, decision = waits[limit]
+    cap = cap_of(limit, call) or _ZERO
     if seconds < math.inf:
         advice = f"Try again in {_spoken(seconds)}, and tell the user so."
-    elif (amount_of(limit, call.args) or _ZERO) > limit.max:
+    elif (amount_of(limit, call.args) or _ZERO) > cap:
         advice = "Waiting will not help, as this one call is over the whole limit. Tell the user."
     else:
         advice = f"Waiting will not help, as this budget does not refill for this {limit.per}. Tell the user."
-    left = max(_ZERO, EXACT.subtract(limit.max, tally.used[limit]))
+    left = max(_ZERO, EXACT.subtract(cap, tally.used[limit]))
     reason = f"{decision.reason}, of which {left:f} is left"
     return Decision(decision.ruling, call).amended(reason=reason, advice=advice)
 

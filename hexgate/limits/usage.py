@@ -8,7 +8,8 @@ from hexgate.limits.budgets import bucket_of
 from hexgate.policy.engine.facts import USAGE_METRICS, USAGE_WINDOWS
 from hexgate.store import Transaction
 
-_NOTHING = " ".join("0" for _ in USAGE_METRICS)
+# Costs have entries of their own, so that the others stay as they are in store format 1.
+NANO_USD, UNPRICED = COST_METRICS = ("nano_usd", "unpriced_replies")
 _KEEP = max(USAGE_WINDOWS.values())
 
 
@@ -16,11 +17,13 @@ def lock(tx: Transaction, per: str, name: str) -> None:
     tx.lock(_bucket(per, name))
 
 
-def read(tx: Transaction, per: str, name: str, window: int, now: float) -> dict[str, int]:
+def read(
+    tx: Transaction, per: str, name: str, window: int, now: float, metrics: tuple[str, ...] = USAGE_METRICS
+) -> dict[str, int]:
     """Each metric over the last `window` seconds. It stays true for whoever holds `lock`."""
-    used = dict.fromkeys(USAGE_METRICS, 0)
-    for start, end in budget_sql.read(tx, _bucket(per, name), int(now * MICROS), [window]).spans[0]:
-        for metric, before, after in zip(USAGE_METRICS, start.split(), end.split(), strict=True):
+    used = dict.fromkeys(metrics, 0)
+    for start, end in budget_sql.read(tx, _bucket(per, name, metrics), int(now * MICROS), [window]).spans[0]:
+        for metric, before, after in zip(metrics, start.split(), end.split(), strict=True):
             used[metric] += max(0, int(after) - int(before))
     return used
 
@@ -28,15 +31,22 @@ def read(tx: Transaction, per: str, name: str, window: int, now: float) -> dict[
 def add(tx: Transaction, per: str, name: str, amounts: Mapping[str, int], now: float) -> None:
     """An amount is negative for a call that was counted, and then took no effect."""
     lock(tx, per, name)
-    bucket = _bucket(per, name)
+    for metrics in (USAGE_METRICS, COST_METRICS):
+        if any(map(amounts.get, metrics)):
+            _add(tx, _bucket(per, name, metrics), metrics, amounts, now)
+
+
+def _add(
+    tx: Transaction, bucket: str, metrics: tuple[str, ...], amounts: Mapping[str, int], now: float
+) -> None:
     reading = budget_sql.read(tx, bucket, int(now * MICROS), ())
-    before = reading.total or _NOTHING
+    before = reading.total or " ".join("0" * len(metrics))
     if not reading.last:
         budget_sql.describe(tx, bucket, _KEEP, "")
-    totals = zip(USAGE_METRICS, before.split(), strict=True)
+    totals = zip(metrics, before.split(), strict=True)
     after = " ".join([str(int(total) + amounts.get(metric, 0)) for metric, total in totals])
     budget_sql.append(tx, bucket, reading, before, after)
 
 
-def _bucket(per: str, name: str) -> str:
-    return bucket_of("(usage)", per, (name,))
+def _bucket(per: str, name: str, metrics: tuple[str, ...] = USAGE_METRICS) -> str:
+    return bucket_of("(usage)" if metrics is USAGE_METRICS else "(cost)", per, (name,))

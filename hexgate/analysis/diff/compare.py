@@ -45,5 +45,10 @@ def diff_policies(
     return Diff(
         calls.widened + guard_changes(old.tree, new.tree, enabled=False) + flows.widened,
         calls.narrowed + guard_changes(old.tree, new.tree, enabled=True) + flows.narrowed,
-        (*calls.undecided, *flows.undecided, *input_changes(old.tree, new.tree), *uncompared([old.tree, new.tree])),
+        (
+            *calls.undecided,
+            *flows.undecided,
+            *input_changes(old.tree, new.tree),
+            *uncompared([old.tree, new.tree]),
+        ),
     )

@@ -31,8 +31,8 @@ from hexgate.analysis.diff.logic import (
 from hexgate.analysis.diff.regex import occurring
 from hexgate.analysis.diff.sides import Test, fingerprint
 from hexgate.analysis.diff.unknowns import KINDS, STAND_IN, Known, Unknown, Value, Wish, World
-from hexgate.policy.engine import expressions as x
 from hexgate.policy.engine import arithmetic, locations, values
+from hexgate.policy.engine import expressions as x
 from hexgate.policy.engine.facts import LOOKUP
 from hexgate.policy.engine.patterns import compile_pattern
 
@@ -88,7 +88,9 @@ class Translator:
                 return self._in_scope(node, self._read(node.subject, item))
             case x.Has(of=x.Path(root="args" | "ctx" | "lookup") as path):
                 return self._has(path)
-        self._world.doubts.append("a test such as `command`, `sql_reads` or `has` of an index cannot be compared")
+        self._world.doubts.append(
+            "a test such as `command`, `sql_reads` or `has` of an index cannot be compared"
+        )
         return self._world.opaque(self._key(node, item))
 
     def _has(self, path: x.Path) -> Truth:

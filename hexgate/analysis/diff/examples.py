@@ -53,7 +53,15 @@ def tried(policy: PolicySet, action: Action, example: Example) -> Verdict:
     ruling = decision.ruling
     binding = tuple(bar for bar in bars if decide(bar).outcome is not ruling.outcome)
     return Verdict(
-        decision, Terms(ruling.outcome, ruling.limits, binding, ruling.approvers, ruling.expires_in, frozenset(ruling.hide))
+        decision,
+        Terms(
+            ruling.outcome,
+            ruling.limits,
+            binding,
+            ruling.approvers,
+            ruling.expires_in,
+            frozenset(ruling.hide),
+        ),
     )
 
 

@@ -9,7 +9,7 @@ from hexgate.analysis.diff.names import unlisted_names
 from hexgate.analysis.diff.report import Change, Diff, Undecided
 from hexgate.policy.engine.flow_rules import UNTRUSTED_UNLESS_NAMED, fits, label_of, sinks_for
 from hexgate.policy.engine.patterns import is_glob
-from hexgate.policy.engine.tree import ADMISSION, MODEL, AGENT_KEYS, SKILL_KEYS, STRICTNESS, Flow, Sink
+from hexgate.policy.engine.tree import ADMISSION, AGENT_KEYS, MODEL, SKILL_KEYS, STRICTNESS, Flow, Sink
 from hexgate.policy.faults import Span
 from hexgate.runtime import Outcome
 from hexgate.runtime.decision import duration

@@ -62,7 +62,9 @@ class Inputs:
         if path.root in USAGE_ROOTS and test.usage_required:
             fact = self._fact(path.root, path.fields[0])
             if (key := ("required", str(path))) not in self._named:
-                self._named[key] = self.world.number(str(path), all_of(_gathered(path.root), fact.usable), fact.number)
+                self._named[key] = self.world.number(
+                    str(path), all_of(_gathered(path.root), fact.usable), fact.number
+                )
             return self._named[key]
         if path.root in FACTS:
             return self._fact(path.root, path.fields[0])

@@ -55,7 +55,10 @@ def _masked(policy: PolicySet, action: Action) -> frozenset[str]:
 def input_changes(old: Policy, new: Policy) -> Iterator[Undecided]:
     """Rules are compared on the same inputs, so a change to where an input comes from is not decided."""
     for name in sorted(old.lookups.keys() & new.lookups.keys()):
-        calls = {fingerprint((each.function, each.arguments), {}) for each in (old.lookups[name], new.lookups[name])}
+        calls = {
+            fingerprint((each.function, each.arguments), {})
+            for each in (old.lookups[name], new.lookups[name])
+        }
         if len(calls) > 1:
             yield Undecided(reason=f"the lookup `{name}` calls another function, or with other arguments")
     for name in sorted(old.prices.keys() | new.prices.keys()):

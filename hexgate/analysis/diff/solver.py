@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from hexgate.runtime.decision import SCOPES, Limit
-from fractions import Fraction
-from hexgate.analysis.diff.unknowns import Known
 import time
 from collections.abc import Container, Iterator
+from fractions import Fraction
 from functools import reduce
 from itertools import product
 from typing import Any
 
 import z3
 
-from hexgate.analysis.diff.conditions import Translator, contained, walked
+from hexgate.analysis.diff.conditions import Translator, contained
 from hexgate.analysis.diff.examples import Example
 from hexgate.analysis.diff.inputs import Inputs, Vocabulary
-from hexgate.analysis.diff.logic import Formula, Truth, all_of, any_of, implies, negation, real
+from hexgate.analysis.diff.logic import Formula, Truth, all_of, any_of, implies, negation
 from hexgate.analysis.diff.questions import Goal, Question
 from hexgate.analysis.diff.sides import Answer, Caller, Check, Side
 from hexgate.analysis.diff.terms import Counter, Terms, joined, terms_of
@@ -24,7 +22,7 @@ from hexgate.analysis.diff.unknowns import Known, Unknown
 from hexgate.policy.engine.policy_set import MAX_JUDGED_ROLES
 from hexgate.policy.engine.tree import STRICTNESS
 from hexgate.runtime import Outcome
-from hexgate.runtime.decision import Limit
+from hexgate.runtime.decision import SCOPES, Limit
 
 PROOF_SECONDS = 10.0
 FIRST_TRY_SECONDS = 0.4
@@ -162,7 +160,9 @@ class Problem:
     def _affords(self, limit: Limit) -> Formula:
         """Whether an unspent budget covers the call."""
         amount = Known(1) if limit.argument is None else self._number("args", *limit.argument)
-        cap = self._number(*limit.max.split(".")) if isinstance(limit.max, str) else Known(Fraction(limit.max))
+        cap = (
+            self._number(*limit.max.split(".")) if isinstance(limit.max, str) else Known(Fraction(limit.max))
+        )
         fits = [each.has_kind("number") for each in (amount, cap)]
         if limit.per not in SCOPES:
             root, *fields = limit.per.split(".")

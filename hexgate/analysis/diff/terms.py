@@ -26,13 +26,22 @@ class Terms(NamedTuple):
 
 
 def terms_of(tier: Tier) -> Terms:
-    return Terms(tier.mode, tier.limits, (tier.trust,) if tier.trust else (), tier.approvers, tier.expires_in, frozenset(tier.hide))
+    return Terms(
+        tier.mode,
+        tier.limits,
+        (tier.trust,) if tier.trust else (),
+        tier.approvers,
+        tier.expires_in,
+        frozenset(tier.hide),
+    )
 
 
 def joined(one: Terms, other: Terms) -> Terms:
     """The terms of a call that two rules govern, as `judges.strictest` gives them."""
     looser, terms = sorted((other, one), key=lambda each: STRICTNESS[each.mode])
-    terms = terms._replace(limits=one.limits + other.limits, bars=one.bars + other.bars, hide=one.hide | other.hide)
+    terms = terms._replace(
+        limits=one.limits + other.limits, bars=one.bars + other.bars, hide=one.hide | other.hide
+    )
     if looser.mode is Outcome.ALLOW:
         return terms
     approvers = terms.approvers or looser.approvers
@@ -74,7 +83,9 @@ def _caps(limit: Limit, other: Limit) -> bool:
     pooled = is_glob(other.rule) or other.rule == "default_policy"
     if limit.argument != other.argument or (pooled and limit.rule != other.rule):
         return False
-    if limit.per != other.per and not ({limit.per, other.per} <= set(SCOPES) and SCOPES.index(limit.per) > SCOPES.index(other.per)):
+    if limit.per != other.per and not (
+        {limit.per, other.per} <= set(SCOPES) and SCOPES.index(limit.per) > SCOPES.index(other.per)
+    ):
         return False
     if isinstance(limit.max, str) or isinstance(other.max, str):
         return limit.max == other.max and (limit.window or inf) >= (other.window or inf)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-from hexgate.policy.faults import Span
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial, reduce
+from typing import Any
 
 from hexgate.policy.bounds import PatternBudget, PatternBudgetError, add_characters
 from hexgate.policy.engine import flow_rules, judges
@@ -30,7 +29,7 @@ from hexgate.policy.engine.tree import (
     is_reserved,
     rule_names,
 )
-from hexgate.policy.faults import Fault, Faults, Source, quoted
+from hexgate.policy.faults import Fault, Faults, Source, Span, quoted
 from hexgate.runtime import FREE, Call, Decision, Outcome, Ruling
 from hexgate.runtime.decision import Limit
 

@@ -131,7 +131,9 @@ class RunPlugin(RunHolder):
         if calls := sum(part.function_call is not None for part in parts or ()):
             invocation = adk_internals.invocation_of(callback_context)
             self.adk_run.expect_calls(invocation, 1 if tool_callbacks.come_between(invocation) else calls)
-        await self._take_reply(callback_context.agent_name, adk_internals.invocation_of(callback_context).branch, llm_response)
+        await self._take_reply(
+            callback_context.agent_name, adk_internals.invocation_of(callback_context).branch, llm_response
+        )
 
     async def on_model_error_callback(
         self, *, callback_context: Context, llm_request: LlmRequest, error: Exception
@@ -148,7 +150,9 @@ class RunPlugin(RunHolder):
         invocation = adk_internals.invocation_of(tool_context)
         await self._requests.settle()
         # No model callback comes between live calls.
-        if invocation.live_request_queue is not None and not await self._next_turn(invocation, invocation.canonical_tools_cache or ()):
+        if invocation.live_request_queue is not None and not await self._next_turn(
+            invocation, invocation.canonical_tools_cache or ()
+        ):
             await self._send(invocation, None)
         return await tool_callbacks.before_tool(self.adk_run, tool, tool_args, tool_context)
 
@@ -210,7 +214,9 @@ class RunPlugin(RunHolder):
     async def _gated_tools(self, agent: LlmAgent, ctx: Any = None) -> list[BaseTool]:
         return [gated(tool, self.adk_run.gate) for tool in await agent.canonical_tools(ctx)]
 
-    async def _last_before_model(self, callback_context: Context, llm_request: LlmRequest) -> LlmResponse | None:
+    async def _last_before_model(
+        self, callback_context: Context, llm_request: LlmRequest
+    ) -> LlmResponse | None:
         invocation = adk_internals.invocation_of(callback_context)
         await self.prepare_request(invocation, llm_request)
         message = await self._send(invocation, llm_request.model)
@@ -263,7 +269,9 @@ class RunPlugin(RunHolder):
 def _stopping(context: Context, message: str) -> LlmResponse:
     context.actions.escalate = True
     # ADK would check the words against the agent's output schema, and raise.
-    words = None if getattr(adk_internals.invocation_of(context).agent, "output_schema", None) else said(message)
+    words = (
+        None if getattr(adk_internals.invocation_of(context).agent, "output_schema", None) else said(message)
+    )
     return LlmResponse(content=words, error_code=STOPPED, error_message=message)
 
 

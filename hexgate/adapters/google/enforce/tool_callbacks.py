@@ -23,9 +23,9 @@ from hexgate.adapters.google.enforce.tools import (
     without_made_up,
 )
 from hexgate.gate.action import Action, Arguments, NoEffect
-from hexgate.runtime import HexgateError
 from hexgate.gate.observer import Content, Source
 from hexgate.gate.refusals import Refusal
+from hexgate.runtime import HexgateError
 from hexgate.runtime.call import Kind
 
 

@@ -6,9 +6,6 @@ A copy only stands for its original, which keeps its own state and does the work
 
 from __future__ import annotations
 
-from hexgate.gate.run import parent_call
-from hexgate.adapters.google.enforce import models
-from google.adk.models import BaseLlm
 import copy
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
@@ -19,16 +16,17 @@ from typing import Any
 from google.adk.agents.context import Context
 from google.adk.agents.invocation_context import InvocationContext
 from google.adk.agents.readonly_context import ReadonlyContext
-from google.adk.models import LlmRequest
+from google.adk.models import BaseLlm, LlmRequest
 from google.adk.tools import AgentTool, BaseTool, FunctionTool, ToolContext
 from google.adk.tools.base_toolset import BaseToolset
 
-from hexgate.adapters.google.enforce import adk_internals, arguments, subjects, wrappers
+from hexgate.adapters.google.enforce import adk_internals, arguments, models, subjects, wrappers
 from hexgate.adapters.google.enforce.adk_internals import marks_of
 from hexgate.adapters.google.enforce.adk_run import AdkGate, AdkRun, runs_of, split_event
 from hexgate.adapters.google.resume.branches import halt
 from hexgate.gate.action import Action, Arguments, NoEffect, Translator
 from hexgate.gate.refusals import Refusal
+from hexgate.gate.run import parent_call
 from hexgate.policy.engine.routing import HANDOFF, route
 from hexgate.policy.engine.tree import is_reserved
 from hexgate.runtime.failure import reports_failure
@@ -203,7 +201,11 @@ class GatedTool:
     def _worker(self) -> BaseTool:
         """The tool that runs. One with wrappers is made for each call, as it is checked against that call's permit."""
         tool = self._shared_worker
-        if isinstance(tool, FunctionTool) and wrappers.is_wrapped(tool.func) and not isinstance(tool, adk_internals.ComputerUseTool):
+        if (
+            isinstance(tool, FunctionTool)
+            and wrappers.is_wrapped(tool.func)
+            and not isinstance(tool, adk_internals.ComputerUseTool)
+        ):
             return adk_internals.view(tool, func=wrappers.checked(tool.func, tool.name, parent_call.get()))
         return tool
 

@@ -22,7 +22,11 @@ Function = Callable[..., Any]
 
 
 def is_wrapped(function: Function) -> bool:
-    return isinstance(function, functools.partial) or hasattr(function, "__wrapped__") or _has_wrapped_call(function)
+    return (
+        isinstance(function, functools.partial)
+        or hasattr(function, "__wrapped__")
+        or _has_wrapped_call(function)
+    )
 
 
 def _has_wrapped_call(function: Function) -> bool:

@@ -1,4 +1,4 @@
-"""YAML text as a tree of nodes that know their place.
+"""YAML or JSON text as a tree of nodes that know their place.
 
 The tree is built from the parser's events without recursion, so the limits hold before memory or
 stack is spent. No YAML tag is ever constructed.
@@ -6,10 +6,11 @@ stack is spent. No YAML tag is ever constructed.
 
 from __future__ import annotations
 
+import json
 import math
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -42,6 +43,9 @@ _AMBIGUOUS = re.compile(
     r"|([0-9][0-9_]*(\.[0-9_]*)?|\.[0-9][0-9_]*)([eE][-+]?[0-9]+)?)"
     r"|[0-9]{4}-[0-9]{1,2}-[0-9]{1,2}([Tt \t]+[0-9]{1,2}:[0-9]{2}:.*)?"
 )
+_JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[\[\]{}]|[-+.\w]++|\r\n?|\n')
+_JSON_EXPONENT = re.compile(r"(-?[0-9]+)(\.[0-9]+)?[eE]([-+]?)([0-9]+)")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 @dataclass(slots=True, eq=False)
@@ -122,7 +126,7 @@ def parse_document(source: Source, faults: Faults) -> Node:
     check_size([source])
     builder = _Builder(source, faults)
     try:
-        for event in yaml.parse(source.text, Loader=_LOADER):
+        for event in _events(source):
             builder.take(event)
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
@@ -136,6 +140,61 @@ def parse_document(source: Source, faults: Faults) -> Node:
     if root is None or (isinstance(root, Scalar) and root.value is None):
         return Mapping(Span(source, 1))
     return root
+
+
+def _events(source: Source) -> Iterator[Any]:
+    if _is_json(source.text):
+        return _json_events(source)
+    return iter(_LOADER(source.text).get_event, None)
+
+
+def _is_json(text: str) -> bool:
+    # Text with more lists than this is too large in any case, and `json` would build them all.
+    if not text.lstrip().startswith("{") or text.count("[") > MAX_VALUES:
+        return False
+    try:
+        json.loads(text, object_pairs_hook=len, parse_int=len, parse_float=len)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _json_events(source: Source) -> Iterator[Any]:
+    """Valid JSON as YAML's events. The YAML 1.1 parser refuses or misreads some of it: escaped pairs such as
+    an emoji's, exponents, long keys, and some characters inside strings.
+    """
+    line = line_start = 0
+    for token in _JSON_TOKEN.finditer(source.text):
+        text = token[0]
+        if text[0] in "\r\n":
+            line, line_start = line + 1, token.end()
+            continue
+        start, end = (yaml.Mark("", at, line, at - line_start, None, 0) for at in token.span())
+        if text == "{":
+            yield yaml.MappingStartEvent(None, None, True, start, end)
+        elif text == "[":
+            yield yaml.SequenceStartEvent(None, None, True, start, end)
+        elif text in ("}", "]"):
+            yield (yaml.MappingEndEvent if text == "}" else yaml.SequenceEndEvent)(start, end)
+        elif text[0] == '"':
+            text = json.loads(text) if "\\" in text else text[1:-1]
+            if _SURROGATE.search(text):
+                span = Span(source, line + 1, start.column + 1, len(token[0]))
+                refuse("encoding", "this text holds half of a character", span, "remove the lone `\\ud...`")
+            yield yaml.ScalarEvent(None, None, (False, True), text, start, end, '"')
+        elif text.endswith(("NaN", "Infinity")):
+            # Python's `json` writes these, and YAML would read them as text.
+            span = Span(source, line + 1, start.column + 1, len(text))
+            refuse(
+                "wrong-type",
+                f"{quoted(text)} is not a JSON number",
+                span,
+                "write a finite number, or quote it",
+            )
+        else:
+            if number := _JSON_EXPONENT.fullmatch(text):
+                text = f"{number[1]}{number[2] or '.0'}e{number[3] or '+'}{number[4]}"
+            yield yaml.ScalarEvent(None, None, (True, False), text, start, end)
 
 
 def check_size(sources: Collection[Source]) -> None:
@@ -155,8 +214,7 @@ def _count_values(source: Source, total: int) -> int:
     opened: list[tuple[str | None, int]] = []
     sizes: dict[str | None, int] = {}
     with suppress(yaml.YAMLError, UnicodeError):
-        event: Any
-        for event in iter(_LOADER(source.text).get_event, None):
+        for event in _events(source):
             kind = type(event)
             if kind is yaml.ScalarEvent:
                 size = sizes[event.anchor] = 1 + len(event.value) // 64

@@ -6,9 +6,11 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import combinations, product
 
+from hexgate.analysis.diff.names import unlisted_names
 from hexgate.analysis.findings import Finding, warning
 from hexgate.policy import PolicySet
 from hexgate.policy.engine.flow_rules import sinks_for
+from hexgate.policy.engine.patterns import is_glob
 from hexgate.policy.engine.tree import ADMISSION, Role, Sink, Tier, is_reserved
 from hexgate.policy.faults import quoted
 from hexgate.policy.names import CARRIERS, prefix_of
@@ -35,11 +37,22 @@ def clashing_approvers(policy: PolicySet) -> Iterator[Finding]:
 def _calls(role: Role, sinks: Iterable[Sink]) -> Iterator[tuple[str, str | None]]:
     """The tool and route of each call that two rules could hold. A glob stands for the names that fit it."""
     rules = (name for name, rule in role.rules.items() if _listing(rule.tiers))
-    for name in dict.fromkeys((*rules, *(sink.tool for sink in sinks))):
+    for name in dict.fromkeys((*rules, *_overlaps(role), *(sink.tool for sink in sinks))):
         if is_reserved(name) and name != ADMISSION:
             yield CARRIERS.get(prefix_of(name), name.partition(":")[2]), name
         else:
             yield name, None
+
+
+def _overlaps(role: Role) -> Iterator[str]:
+    """A name for each two globs that both fit it and that list no approver in common."""
+    held = [
+        (name, tier) for name, rule in role.rules.items() if is_glob(name) for tier in _listing(rule.tiers)
+    ]
+    for (one, first), (other, second) in combinations(held, 2):
+        if one != other and set(first.approvers).isdisjoint(second.approvers):
+            classes, _ = unlisted_names([(one,), (other,)], frozenset())
+            yield from (each.sample for each in classes if not each.misses)
 
 
 def _listing(holders: Iterable[Tier | Sink]) -> list[Tier | Sink]:

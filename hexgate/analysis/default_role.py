@@ -25,8 +25,8 @@ def wide_default(policy: PolicySet) -> Iterator[Finding]:
         return
     for role in roles.values():
         for tool in dict.fromkeys(map(tool_for, ("*", *default.rules, *role.rules))):
-            rule = policy.rule_for(default, tool)
-            if rule is None or rule in reported or not can_grant(rule):
+            rules = policy.rules_for(default, tool)
+            if not rules or (rule := rules[0]) in reported or not can_grant(rule):
                 continue
             if found := _wider(policy, default, role, tool):
                 reported.add(rule)
@@ -39,15 +39,17 @@ def wide_default(policy: PolicySet) -> Iterator[Finding]:
 
 
 def _wider(policy: PolicySet, default: Role, role: Role, tool: str) -> tuple[Decision, Outcome] | None:
-    rules = [policy.rule_for(each, tool) for each in (default, role)]
-    if rules[0] is rules[1] and (default.constraints, default.consts) == (role.constraints, role.consts):
+    rules = [policy.rules_for(each, tool) for each in (default, role)]
+    if rules[0] == rules[1] and (default.constraints, default.consts) == (role.constraints, role.consts):
         return None
-    if rules[0] and rules[1] and _is_covered(policy, default, rules[0], role, rules[1]):
+    if rules[1] and all(
+        any(_is_covered(policy, default, one, role, each) for one in rules[0]) for each in rules[1]
+    ):
         return None
     conditions = [
         (policy.compiler(holder), each.condition)
-        for holder, rule in zip((default, role), rules, strict=True)
-        for group in (*(tier.constraints for tier in (rule.tiers if rule else ())), holder.constraints)
+        for holder, own in zip((default, role), rules, strict=True)
+        for group in (*(tier.constraints for rule in own for tier in rule.tiers), holder.constraints)
         for each in group
     ]
     spared = [each.when.condition for each in policy.forbids_for(tool) if each.when]

@@ -119,7 +119,7 @@ class _Fit:
         return [
             name
             for name in tools or self.tools
-            if (rule := self.policy.rule_for(role, name)) and can_grant(rule)
+            if (rules := self.policy.rules_for(role, name)) and all(map(can_grant, rules))
         ]
 
     def _constraint(self, constraint: Constraint, tools: Mapping[str, Role]) -> Iterator[Finding]:
@@ -192,7 +192,7 @@ class _Fit:
 
     def _decides_start(self, agent: Ability) -> bool:
         keys = [prefix + agent.name for prefix in AGENT_KEYS.values()]
-        named = any(self.policy.rule_for(role, key) for role in self.roles for key in keys)
+        named = any(self.policy.rules_for(role, key) for role in self.roles for key in keys)
         return named or agent.name in self.tools or any(map(self.policy.forbids_for, keys))
 
     def _place(self, tool: str) -> Place:

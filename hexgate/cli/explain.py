@@ -88,7 +88,7 @@ def command(
 def _unknown_tool(policy: PolicySet, tool: str) -> str | None:
     roles = policy.tree.roles.values()
     names = dict.fromkeys(name for role in roles for name in role.rules)
-    if not names or policy.forbids_for(tool) or any(policy.rule_for(role, tool) for role in roles):
+    if not names or policy.forbids_for(tool) or any(policy.rules_for(role, tool) for role in roles):
         return None
     return f"No role has a rule for {quoted(tool)}; {suggest(tool, names)}."
 

@@ -28,3 +28,10 @@ def test_the_tiers_of_one_rule_may_have_different_approvers():
     small = "{mode: approval_required, approvers: [lead], constraints: [args.amount < 10]}"
 
     assert check(parse_policy_set(f"tools: {{pay: [{small}, {HELD}]}}", "p.yaml")) == []
+
+
+@pytest.mark.parametrize(("other", "codes"), [("*_refund", ["no-approver"]), ("pay_r*", []), ("get_*", [])])
+def test_two_overlapping_globs_need_an_approver_in_common(other, codes):
+    policy = f"tools: {{'pay_*': {HELD}, '{other}': {{mode: approval_required, approvers: [legal]}}}}"
+
+    assert [each.code for each in check(parse_policy_set(policy, "p.yaml"))] == codes

@@ -9,6 +9,8 @@ import math
 import operator
 import re
 from fnmatch import fnmatchcase
+from functools import cache
+from itertools import product
 
 FALSE, UNKNOWN, TRUE = 0, 0.5, 1
 MISSING = object()
@@ -119,21 +121,19 @@ def resolved(roles, name):
     return role
 
 
-def rule_for(role, tool):
-    def precedence(glob):
-        tiers = role["tools"][glob]
-        return (
-            sum(each not in "*?" for each in glob),
-            glob.count("?"),
-            min(MODES.index(tier["mode"]) for tier in tiers),
-            sum(len(tier["constraints"]) for tier in tiers),
-            glob,
-        )
+@cache
+def contains(outer, inner):
+    """Tries each way to fill the wildcards of `inner` with a character that no glob has."""
+    fillings = [["#" * size for size in range(len(outer) + 2)] if each == "*" else [each] for each in inner]
+    return all(fnmatchcase("".join(name).replace("?", "#"), outer) for name in product(*fillings))
 
+
+def rules_for(role, tool):
     if tool in role["tools"]:
-        return role["tools"][tool]
+        return [role["tools"][tool]]
     globs = [glob for glob in role["tools"] if fnmatchcase(tool, glob)]
-    return role["tools"][max(globs, key=precedence)] if globs else role["default_policy"] or []
+    wider = {one for one, other in product(globs, globs) if contains(one, other) and not contains(other, one)}
+    return [role["tools"][glob] for glob in globs if glob not in wider] or [role["default_policy"] or []]
 
 
 def all_of(expressions, names):
@@ -143,8 +143,12 @@ def all_of(expressions, names):
 def mode_for(role, tool, names):
     if all_of(role["constraints"], names) != TRUE:
         return "deny"
+    return max((mode_under(rule, names) for rule in rules_for(role, tool)), key=MODES.index)
+
+
+def mode_under(rule, names):
     doubted = 0
-    for tier in rule_for(role, tool):
+    for tier in rule:
         holds, strictness = all_of(tier["constraints"], names), MODES.index(tier["mode"])
         if holds == TRUE:
             return tier["mode"] if strictness >= doubted else "deny"

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from enum import Enum, auto
 
 from hexgate.policy.engine import judges
-from hexgate.policy.engine.patterns import glob_matches, is_glob, specificity
+from hexgate.policy.engine.patterns import glob_matches, is_glob, narrowest
 from hexgate.policy.engine.tree import STRICTNESS, Flow, Sink, is_reserved
 from hexgate.runtime import Call, Outcome, Ruling
 
@@ -49,15 +49,15 @@ def fits(pattern: str, tool: str) -> bool:
 
 
 def label_of(flow: Flow, tool: str) -> Label:
-    """An exact name wins, then the most specific glob, then untrusted."""
+    """An exact name wins, then a glob that lies inside the others that fit, then untrusted."""
     if tool in flow.trusted:
         return Label.TRUSTED
     if tool in flow.untrusted or tool in UNTRUSTED_UNLESS_NAMED:
         return Label.UNTRUSTED
-    trusted, untrusted = (_closest(names, tool) for names in (flow.trusted, flow.untrusted))
-    if trusted > untrusted:
-        return Label.TRUSTED
-    return Label.UNTRUSTED if untrusted else Label.UNLISTED
+    globs = narrowest(each for each in (*flow.trusted, *flow.untrusted) if fits(each, tool))
+    if any(each in flow.untrusted for each in globs):
+        return Label.UNTRUSTED
+    return Label.TRUSTED if globs else Label.UNLISTED
 
 
 def sinks_for(flow: Flow, names: Sequence[str]) -> tuple[Sink, ...]:
@@ -94,7 +94,3 @@ def _ruling(sink: Sink, reason: str, role: str | None) -> Ruling:
         return judges.denial(reason, role, sink.span, advice=_DENIED)
     place = (sink.span.file, sink.span.line)
     return Ruling(sink.otherwise, reason, role, *place, approvers=sink.approvers, expires_in=sink.expires_in)
-
-
-def _closest(patterns: Iterable[str], tool: str) -> tuple[int, ...]:
-    return max((specificity(each) for each in patterns if fits(each, tool)), default=())

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from itertools import chain
 from unicodedata import normalize
 
@@ -14,8 +15,11 @@ _OPTIONS = re2.Options()
 _OPTIONS.log_errors = False
 _OPTIONS.never_capture = True
 _WILDCARD = re.compile(r"[*?]")
+_GAP = re.compile(r"(?<!\?)(\?*+\*[*?]*+)")
 _GLOB_PART = re.compile(r"(?s)\[(!?)(\]?[^\]]*)\]|[^*?][\u0300-\u036f\u3099\u309a]*|.")
 _MEMBER = re.compile(r"(?s).-.|.")
+# A word in brackets, unlike ranges such as `[a-z_]`, may be meant as it stands: web frameworks name files so.
+BRACKETED_NAME = re.compile(r"\[(?!(?:\w-\w|_)++-?\])[^\W\d][\w=-]*+\]")
 
 
 def compile_pattern(pattern: str) -> Callable[[str], bool | None]:
@@ -55,7 +59,8 @@ def glob_segment(glob: str, *, loose: bool = False) -> str:
     for part in chain.from_iterable(map(_GLOB_PART.finditer, (glob[:end], *re.split(r"(\[)", glob[end:])))):
         if part[2]:
             members = "".join("-".join(map(_literal, each[::2])) for each in _MEMBER.findall(part[2]))
-            parts.append(f"(?-i:[^/{members}])" if part[1] else f"[{members}]")
+            one = f"(?-i:[^/{members}])" if part[1] else f"[{members}]"
+            parts.append(f"(?:{one}|{literal(part[0])})" if BRACKETED_NAME.fullmatch(part[0]) else one)
         else:
             parts.append({"*": "[^/]*", "?": "[^/]"}.get(part[0]) or literal(part[0]))
     return f"(?i:{''.join(parts)})" if loose else "".join(parts)
@@ -82,9 +87,48 @@ def glob_matches(glob: str, name: str) -> bool:
     return fnmatchcase(name, glob.replace("[", "[[]"))
 
 
-def specificity(glob: str) -> tuple[int, int]:
-    """Higher for the glob that fixes more of a name."""
-    return (len(_WILDCARD.sub("", glob)), glob.count("?"))
+def narrowest(globs: Iterable[str]) -> list[str]:
+    """Those of `globs` that have no other of them strictly inside."""
+    kept: list[str] = []
+    for glob in globs:
+        if not any(_is_wider(glob, each) for each in kept):
+            kept = [*(each for each in kept if not _is_wider(each, glob)), glob]
+    return kept
+
+
+def _is_wider(glob: str, other: str) -> bool:
+    return glob_contains(glob, other) and not glob_contains(other, glob)
+
+
+@lru_cache(maxsize=4096)
+def glob_contains(outer: str, inner: str) -> bool:
+    """Whether every name that fits `inner` also fits `outer`.
+
+    `outer` is read as pieces of fixed length, parted by gaps: runs of wildcards that have a `*`. Each piece
+    must lie on text of `inner` that has no `*`, and each gap must pass a sure character for each of its `?`.
+    """
+    first, *rest = _GAP.split(outer)
+    if not _lies_on(first, inner, 0):
+        return False
+    at = len(first)
+    for number, (gap, piece) in enumerate(zip(rest[::2], rest[1::2], strict=True), 1):
+        needed = gap.count("?")
+        while needed and at < len(inner):
+            needed, at = needed - (inner[at] != "*"), at + 1
+        last = len(inner) - len(piece)
+        starts = range(max(at, last) if number * 2 == len(rest) else at, last + 1)
+        start = next((each for each in starts if _lies_on(piece, inner, each)), None)
+        if needed or start is None:
+            return False
+        at = start + len(piece)
+    return at == len(inner)
+
+
+def _lies_on(piece: str, glob: str, start: int) -> bool:
+    text = glob[start : start + len(piece)]
+    if len(text) < len(piece) or "*" in text:
+        return False
+    return all(mine in ("?", theirs) for mine, theirs in zip(piece, text, strict=True))
 
 
 class GlobIndex:

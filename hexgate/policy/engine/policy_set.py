@@ -12,7 +12,7 @@ from hexgate.policy.engine import flow_rules, judges
 from hexgate.policy.engine.compiler import Compiler, Lists, Test
 from hexgate.policy.engine.expressions import ExpressionError
 from hexgate.policy.engine.facts import FACTS
-from hexgate.policy.engine.patterns import GlobIndex, PatternCompiler, compile_pattern, is_glob, specificity
+from hexgate.policy.engine.patterns import GlobIndex, PatternCompiler, compile_pattern, is_glob, narrowest
 from hexgate.policy.engine.tree import (
     AGENT_KEYS,
     DEFAULT_ROLE,
@@ -132,16 +132,17 @@ class PolicySet:
         found = ((name, defined.get(name or DEFAULT_ROLE) or defined.get(DEFAULT_ROLE)) for name in names)
         return [(name, role) for name, role in found if role is not None]
 
-    def rule_for(self, role: Role, tool: str) -> Rule | None:
-        """The rule with this name, else the most specific glob, else the default.
+    def rules_for(self, role: Role, tool: str) -> list[Rule]:
+        """The rule with this name, else each glob that fits and has no other inside it, else the default.
 
-        Of two equally specific globs the stricter wins. A reserved key is matched only by its own kind.
+        A call must pass them all, so the strictest wins, and it comes first. A reserved key is matched
+        only by its own kind.
         """
         if tool in role.rules:
-            return role.rules[tool]
+            return [role.rules[tool]]
         if globs := _fitting(self._globs[role.name], tool):
-            return max((role.rules[glob] for glob in globs), key=_precedence)
-        return None if is_reserved(tool) else role.default
+            return sorted((role.rules[glob] for glob in narrowest(globs)), key=_strictest_first)
+        return [role.default] if role.default and not is_reserved(tool) else []
 
     def forbids_for(self, tool: str) -> list[Forbid]:
         names = (tool, *_fitting(self._forbid_globs, tool))
@@ -210,8 +211,10 @@ class PolicySet:
         """The rules that must all let the call through for this role. Empty if it has none to ask."""
         route = self._binding(route)
         first, *others = rule_names(tool, route)
-        asked = role.rules.get(tool) if route == FREE else self.rule_for(role, first)
-        return [asked, *(role.rules[name] for name in others if name in role.rules)] if asked else []
+        if route == FREE and tool not in role.rules:
+            return []
+        asked = self.rules_for(role, tool if route == FREE else first)
+        return [*asked, *(role.rules[name] for name in others if name in role.rules)] if asked else []
 
     def needs_no_rule(self, route: str | None) -> bool:
         return self._binding(route) == FREE
@@ -274,9 +277,8 @@ def _fitting(index: GlobIndex, tool: str) -> list[str]:
     return [glob for glob in index.fitting(tool) if is_reserved(glob) or not is_reserved(tool)]
 
 
-def _precedence(rule: Rule) -> tuple[object, ...]:
-    loosest = min(STRICTNESS[tier.mode] for tier in rule.tiers)
-    return (specificity(rule.name), loosest, sum(len(tier.constraints) for tier in rule.tiers), rule.name)
+def _strictest_first(rule: Rule) -> tuple[int, str]:
+    return -min(STRICTNESS[tier.mode] for tier in rule.tiers), rule.name
 
 
 def _facts(constraints: Iterable[Constraint]) -> frozenset[str]:

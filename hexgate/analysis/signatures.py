@@ -72,7 +72,7 @@ class Signature:
                 for side in (node.subject, node.argument):
                     yield from self._need(side, element, {"string"})
             case x.InScope():
-                yield from self._need(node.subject, element, {"string"})
+                yield from self._need(node.subject, element, {"string", "list"})
             case x.Quantifier():
                 yield from self._need(node.over, element, {"list"})
             case x.Derived():

@@ -6,6 +6,7 @@ import httpx
 import pytest
 
 from hexgate import PolicyEnforcer
+from hexgate.policy.engine.locations import scope_test
 from tests.policy.asking import allowing, codes, decide, load, truth
 
 
@@ -38,7 +39,7 @@ def test_an_allowed_folder_admits_all_below_it(path):
             "C:docs/a",
             "~/docs/a",
         ),
-        *("docs/a\0", " docs/../docs/a", "docs/.. ", "docs/\ud800", "", " ", None, 1, ["docs/a"], b"docs/a"),
+        *("docs/a\0", " docs/../docs/a", "docs/.. ", "docs/\ud800", "", " ", None, 1, [], b"docs/a"),
     ],
     ids=ascii,
 )
@@ -84,7 +85,7 @@ def test_an_allowed_folder_admits_nothing_else(path):
 )
 def test_a_denied_pattern_denies_each_spelling(pattern, path):
     assert not passes(path, denied_paths=[pattern])
-    assert passes("src/main.py", denied_paths=[pattern])
+    assert passes("/src/main.py", denied_paths=[pattern])
 
 
 @pytest.mark.parametrize("path", [".env.example", ".envrc", "env", "a.env", "cles"])
@@ -104,6 +105,135 @@ def test_denied_beats_allowed_and_every_named_argument_is_checked():
     assert decide(policy, args={"src": "docs/a", "to": {"path": "docs/b"}})
     assert not decide(policy, args={"src": "docs/a", "to": {"path": "docs/b.pem"}})
     assert not decide(policy, args={"src": "docs/a"})
+
+
+def held(path, *patterns):
+    """The outcome when `patterns` need approval, and other paths are allowed."""
+    tiers = [
+        {"mode": "approval_required", "file_scope": {"arg": "p", "allowed_paths": patterns}},
+        {"mode": "allow"},
+    ]
+    return decide({"tools": {"t": tiers}}, args={"p": path}).outcome.value
+
+
+@pytest.mark.parametrize(
+    "path", ["secrets/db.txt", "db.txt", "repo/secrets/db.txt", ".", "C:db.txt", "D:/repo/secrets/a"]
+)
+def test_no_path_that_may_be_in_a_denied_absolute_folder_passes(path):
+    decision = decide(scoped(denied_paths=["/repo/secrets/**"]), args={"p": path})
+    assert not decision and "absolute path" in decision.reason
+
+
+def test_a_path_from_the_root_may_be_on_the_denied_drive():
+    assert not passes("\\Users\\ana", denied_paths=["C:/Users"])
+    assert passes("D:/Users/ana", denied_paths=["C:/Users"])
+
+
+@pytest.mark.parametrize(
+    ("pattern", "path", "expected"),
+    [
+        (".github/**", ".github/ci.yml", "approval_required"),
+        *(
+            (".github/**", path, "deny")
+            for path in ("/repo/.github/ci.yml", "C:\\r\\.github\\a", ".GitHub/a")
+        ),
+        *((".github/**", path, "allow") for path in ("src/a.py", "/repo/src/a.py", "src/.github/a")),
+        *(("/repo/.github/**", path, "deny") for path in (".github/ci.yml", "ci.yml", "C:/repo/.github/a")),
+        ("/repo/.github/**", "/repo/src/a.py", "allow"),
+        (".github/", ".github/ci.yml", "deny"),
+        (".github/**", [".github/a", ".github/b"], "approval_required"),
+        (".github/**", ["src/a", "src/b"], "allow"),
+        *((".github/**", paths, "deny") for paths in (["src/a", ".github/b"], ["src/a", 1], [])),
+    ],
+)
+def test_a_path_that_may_be_in_a_stricter_tier_never_reaches_a_looser_one(pattern, path, expected):
+    assert held(path, pattern) == expected
+
+
+def test_a_path_in_the_other_form_still_reaches_a_stricter_tier():
+    tiers = [scoped(allowed_paths=["docs/**"])["tools"]["t"], {"mode": "approval_required"}]
+    for path in ("/repo/docs/a", ["docs/a", "src/b"]):
+        assert decide({"tools": {"t": tiers}}, args={"p": path}).outcome == "approval_required"
+
+
+def test_relative_allowed_paths_beside_an_absolute_denial_warn():
+    assert [each.code for each in load(scoped(allowed_paths=["a/**"], denied_paths=["/b"])).warnings] == [
+        "mixed-paths"
+    ]
+    assert not load(scoped(allowed_paths=["/a/**"], denied_paths=["/a/b", "*.pem"])).warnings
+
+
+def test_a_path_is_judged_as_it_is_with_a_dot_after_it():
+    pick = random.Random(0)
+    test = scope_test(("a/*", "/a/**", "a a"), ("a/a.a", "aa"))
+    paths = ["".join(pick.choices("aaa//.. ", k=pick.randint(1, 7))) for _ in range(20_000)]
+    paths = [path for path in paths if path == path.strip()]
+    assert {test(path) for path in paths} == {True, False, None}
+    assert [path for path in paths if test(path) != test(path + "/.")] == []
+
+
+def test_each_path_of_a_list_must_be_in_scope():
+    scope = {"allowed_paths": ["docs/**"], "denied_paths": ["*.pem"]}
+    assert passes(["docs/a", "docs/b"], **scope)
+    for other in ("docs/k.pem", "src/a", "../docs/a", None, ["docs/b"]):
+        assert not passes(["docs/a", other], **scope)
+
+
+@pytest.mark.parametrize("key", ["allowed_paths", "denied_paths"])
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        *(
+            "$HOME/.ssh/**",
+            "${HOME}/a",
+            "/home/$USER/a",
+            "/home/$user",
+            "$(pwd)/a",
+            "%APPDATA%\\a",
+            "$env:TEMP/a",
+        ),
+        *(
+            "*.{pem,key}",
+            "/home/{user}/**",
+            "a{1..3}",
+            "!secrets/**",
+            " !a",
+            "!(a)",
+            "*.@(pem|key)",
+            "*.pem, *.key",
+        ),
+        *("app/[tenant]/a.ts", "[team-slug]", "app/[...slug]/**", "[[lang]]/a", "app/\\[id\\]/a"),
+        *("key[^a]", "[[:alpha:]]", "^secrets/.*", ".*\\.pem", "*.pem$", "src/**.pem", "a**/b"),
+    ],
+)
+def test_a_pattern_in_another_syntax_does_not_load(key, pattern):
+    assert codes(scoped(**{key: [pattern]})) == ["bad-pattern"]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "path"),
+    [
+        ("app/[[]tenant]/*", "app/[tenant]/a.ts"),
+        ("pages/[id].tsx", "pages/[id].tsx"),
+        ("[$]HOME/[{]a}", "$HOME/{a}"),
+        ("./!a", "!a"),
+        ("[a-z]/[0-9]/[Ss]ecret.[ch]", "a/1/Secret.c"),
+        *((name, name) for name in ("A$Inner.class", "$id.tsx", "app/(shop)/a, b", "%C3%A9", "a!")),
+    ],
+)
+def test_a_name_with_special_characters_can_be_allowed_and_denied(pattern, path):
+    assert passes(path, allowed_paths=[pattern])
+    assert not passes(path, denied_paths=[pattern])
+
+
+def test_joined_stars_load_only_where_they_cover_all_that_they_seem_to():
+    assert not passes("a/b/k.pem", denied_paths=["**.pem"])
+    assert codes(scoped(allowed_paths=["**.md"])) == ["bad-pattern"]
+
+
+@pytest.mark.parametrize("folder", ["$HOME/.ssh", "/home/*/.ssh", "/srv/{a,b}"])
+def test_within_takes_no_folder_that_would_need_expanding(folder):
+    assert codes(allowing(f'not within(args.p, "{folder}")')) == ["bad-pattern"]
 
 
 def test_a_scope_with_no_known_argument_warns_and_denies():

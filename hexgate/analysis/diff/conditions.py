@@ -124,18 +124,36 @@ class Translator:
     def _in_scope(self, node: x.InScope, subject: Value) -> Truth:
         if isinstance(subject, Known):
             return known(locations.scope_test(node.allowed, node.denied)(subject.value))
+        scope, expected = locations.scope_of(node.allowed, node.denied), subject.expected
+        test, key = partial(self._path_in_scope, scope), (node.allowed, node.denied)
+        inside = self._world.search(subject, (key, True), test)
+        outside = self._world.search(subject, (key, False), lambda each: test(each).negated())
+        # One path makes a plainer example than a list of them.
+        subject.expected = expected or "string"
+        listed = Truth(all_of(subject.has_item(0), outside.false), all_of(subject.has_item(0), inside.false))
+        return cases([test(subject), listed])
+
+    def _path_in_scope(self, scope: locations.Scope, subject: Unknown) -> Truth:
         usable, absolute, path, _ = subject.place
         texts = [
             (absolute, z3.Concat(string("A"), path)),
             (negation(absolute), z3.Concat(string("R"), path)),
         ]
 
-        def fits(pattern: str) -> Formula:
-            return any_of(*(all_of(case, self._matches("(?s)" + pattern, text)) for case, text in texts))
+        def fits(patterns: list[str]) -> Formula:
+            return any_of(
+                *(
+                    all_of(case, self._matches("(?s)" + each, text))
+                    for each in patterns
+                    for case, text in texts
+                )
+            )
 
-        allowed = [fits(f"^{locations.allowing(locations.path_pattern(each))}$") for each in node.allowed]
-        denied = [fits(locations.denying(locations.path_pattern(each))) for each in node.denied]
-        return given(usable, all_of(not allowed or any_of(*allowed), negation(any_of(*denied))))
+        allowed, denied = not scope.allowed or fits(scope.allowed), fits(scope.denied)
+        return Truth(
+            all_of(usable, allowed, negation(denied), not scope.denies_absolute or absolute),
+            all_of(usable, any_of(denied, negation(any_of(allowed, fits(scope.nearly_allowed))))),
+        )
 
 
 def walked(value: Value, fields: tuple[str, ...]) -> Value:

@@ -198,7 +198,7 @@ class Compiler:
         if (
             node.function == "within"
             and isinstance(argument, x.Literal)
-            and not locations.locate(argument.value)
+            and not locations.is_folder(argument.value)
         ):
             raise ExpressionError(
                 "bad-pattern", "this is not a usable folder", argument.at, 'write it like "/srv"'

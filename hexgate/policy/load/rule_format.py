@@ -9,6 +9,7 @@ from typing import Any
 
 from hexgate.policy.document import Scalar
 from hexgate.policy.engine import expressions as x
+from hexgate.policy.engine.locations import locate
 from hexgate.policy.engine.tree import AGENT_KEYS, SKILL_KEYS, Constraint, Rule, Tier, TrustBar, is_reserved
 from hexgate.policy.faults import Faults, Span, quoted
 from hexgate.policy.load import shapes as s
@@ -85,7 +86,7 @@ _FILE_SCOPE = s.Record(
     {
         "allowed_paths": (_PATHS, "Globs, of which the whole path must match one."),
         "denied_paths": (_PATHS, "Globs that deny a path and all below it."),
-        "arg": (s.OneOrMore(ARGUMENT), "The argument that holds the path, or several."),
+        "arg": (s.OneOrMore(ARGUMENT), "The argument that holds the path or a list of paths, or several."),
     },
 )
 _LIMIT = s.Record(
@@ -214,6 +215,13 @@ def _file_scope(tool: str, rule: s.Fields, faults: Faults) -> tuple[Constraint, 
     wording = "".join(
         f", {word} {list(paths)}" for word, paths in (("in", allowed), ("not in", denied)) if paths
     )
+    if any(place.absolute for place in map(locate, denied) if place):
+        wording += ", given as an absolute path"
+        if not all(place.absolute for place in map(locate, allowed) if place):
+            message = "a denied pattern is absolute, so no relative path passes, not even an allowed one"
+            faults.warn(
+                "mixed-paths", message, key.span, "write all the patterns as absolute, or all as relative"
+            )
     return tuple(
         Constraint(
             f"file_scope of {path}{wording}",

@@ -3,6 +3,7 @@
 import json
 import random
 
+import pytest
 import z3
 
 from hexgate import PolicyError, parse_policy_set
@@ -11,6 +12,7 @@ from hexgate.analysis.diff.inputs import Inputs, Vocabulary
 from hexgate.analysis.diff.logic import all_of, any_of, implies, negation, real, string
 from hexgate.analysis.diff.sides import Reader
 from hexgate.analysis.diff.unknowns import KINDS, Known
+from hexgate.policy.engine.locations import scope_test
 from hexgate.policy.engine.values import MISSING, kind
 from tests.analysis.diff.generated import attempt, blank, condition
 
@@ -66,3 +68,25 @@ def test_the_model_admits_the_truth_that_the_engine_gives_to_each_call():
             solver.pop()
 
     assert min(map(seen.count, (True, False, None))) > 100
+
+
+@pytest.mark.parametrize(
+    ("allowed", "denied"), [(("docs/**",), ("*.pem",)), (("/srv/*", "docs/"), ()), ((), ("/srv",))]
+)
+def test_the_model_gives_a_file_scope_just_the_truth_that_the_engine_does(allowed, denied):
+    scope = {"arg": "x", "allowed_paths": allowed, "denied_paths": denied}
+    policy = parse_policy_set(json.dumps({"tools": {"t": {"mode": "allow", "file_scope": scope}}}))
+    role = policy.tree.roles["default"]
+    (constraint,) = role.rules["t"].tiers[0].constraints
+    inputs = Inputs((), Vocabulary(frozenset(), frozenset()))
+    truth = Translator(inputs, Reader().test(policy, constraint, role, None, "t")).truth(constraint.condition)
+    inputs.close()
+    paths = ["docs/a", "DOCS/a", "docs/k.pem", "/r/docs/a", "/srv/a", "C:/srv/a", "/b", "b", "../b", 1]
+    for value in [*paths, *([each] for each in paths), ["docs/a", "b"], ["/srv/a", "/b"], []]:
+        actual = scope_test(allowed, denied)(value)
+        agrees = all_of(truth.true == (actual is True), truth.false == (actual is False))
+        solver = z3.SimpleSolver()
+        solver.add(all_of(*inputs.world.axioms), pinned(inputs.args, {"x": value}))
+        assert solver.check(agrees) == z3.sat, value
+        if not isinstance(value, list):
+            assert solver.check(negation(agrees)) == z3.unsat, value

@@ -176,6 +176,12 @@ DOES_MORE = cases(
     WITH RECURSIVE secret AS (SELECT * FROM secret UNION ALL SELECT 1) SELECT * FROM secret
     SELECT * FROM (DESCRIBE secret)
     SELECT * FROM (SHOW TABLES)
+    SELECT (SHOW TABLES)
+    SELECT 1 WHERE EXISTS (DESC secret)
+    SELECT 1 WHERE 1 IN (SUMMARIZE secret)
+    SELECT array(SHOW secret)
+    WITH "only" AS (SELECT 1) SELECT * FROM only secret
+    WITH "desc" AS (SELECT 1) SELECT * FROM (desc secret)
     SELECT * FROM (SUMMARIZE secret)
     """,
     snowflake="SELECT * FROM IDENTIFIER('secret')",

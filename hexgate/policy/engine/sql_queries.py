@@ -89,14 +89,16 @@ _REFUSED_WORDS = _words("""
 """)
 # Beside these, a tree may hold operators and functions.
 _QUERY_NODES = _words("""
-    Select Union Intersect Except Subquery With CTE From Join Lateral Values Table TableAlias TableSample
+    Select Union Intersect Except Subquery With CTE From Join Lateral Values Table TableAlias
     Where Group Rollup Cube GroupingSets Having Qualify Order Ordered Limit LimitOptions Offset Fetch Distinct
     Window WindowSpec Filter WithinGroup IgnoreNulls RespectNulls All Any Alias Column Star Identifier Var Tuple
     Literal Null Boolean National RawString ByteString HexString BitString Placeholder Parameter Interval
     IntervalSpan AtTimeZone Bracket Slice Between In DataType DataTypeParam CharacterSet JSONKeyValue JSONPath
     JSONPathRoot JSONPathKey JSONPathSubscript JSONPathWildcard WeekStart
 """)
-_TABLE_PARTS = _words("this db catalog alias joins only sample")
+_TABLE_PARTS = _words("this db catalog alias joins only")
+# sqlglot may read `(DESC t)` or `ONLY t` as a name with an alias, where the server reads the table `t`.
+_BEFORE_A_TABLE = _words("desc describe lateral only pivot pivot_longer pivot_wider show summarize unpivot")
 
 _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _UPPER = str.maketrans(string.ascii_lowercase, string.ascii_uppercase)
@@ -373,6 +375,8 @@ class _Reading:
                 self._check_table(node, visible)
             case "From" | "Join":
                 _require(isinstance(node.this, exp.Table | exp.Subquery | exp.Values | exp.Lateral))
+            case "Alias":
+                _require(isinstance(node.parent, exp.Select))
             case "Lateral":
                 _require(isinstance(node.this, exp.Subquery))
             case "TableAlias" if node.columns and node.this:
@@ -396,5 +400,7 @@ class _Reading:
         _require(all(key in _TABLE_PARTS for key, value in table.args.items() if value))
         parts = [table.args.get(key) for key in ("catalog", "db", "this")]
         name = tuple(self._name(part) for part in parts if part is not None)
-        is_dual = self._dialect == "mysql" and table.name.lower() == "dual" and not table.this.quoted
+        bare = table.name.lower() if len(name) == 1 and not table.this.quoted else None
+        _require(bare not in _BEFORE_A_TABLE)
+        is_dual = self._dialect == "mysql" and bare == "dual"
         _require(name in self._tables or (len(name) == 1 and (name[0] in visible or is_dual)))

@@ -129,10 +129,9 @@ class Commit:
         if not limits or proposal.claim.repeated or proposal.case.already_allowed:
             return []
         caller = info.caller
-        # The rule refuses a call for which a limit cannot be resolved, so that one needs no bucket.
-        known = tuple([(limit, found) for limit in limits if (found := _resolved(limit, proposal))])
+        resolved = tuple([_resolved(limit, proposal) for limit in limits])
         return budgets.buckets(
-            known, caller.user_id, info.app, caller.session_id, info.id, proposal.action.agent
+            limits, caller.user_id, info.app, caller.session_id, info.id, proposal.action.agent, resolved
         )
 
     def _decide(self, proposal: Proposal, ban: Ban | None, buckets: list[Bucket]) -> Committed:

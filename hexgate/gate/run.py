@@ -315,7 +315,7 @@ class Run:
         return await self.check(action)
 
     async def _review(self, permit: Permit, result: Any) -> Any:
-        """A result, or one item of a stream, as the guards and `hide` leave it. The observers see what the model will."""
+        """A result, or one item of a stream, as the guards and `hide` leave it. Observers see the same."""
         call, shown = permit.decision.call, result
         for guard in self._state.guards_after:
             answer = await guard.ask(call, result)

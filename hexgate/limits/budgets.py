@@ -77,13 +77,23 @@ class Resolved(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def buckets(
-    limits: tuple[tuple[Limit, Resolved], ...], user: str, app: str, session: str | None, run: str, agent: str
+    limits: tuple[Limit, ...],
+    user: str,
+    app: str,
+    session: str | None,
+    run: str,
+    agent: str,
+    resolved: tuple[Resolved | None, ...] = (),
 ) -> list[Bucket]:
-    """One call's `limits` by bucket, in the order that every transaction locks them in."""
+    """One call's `limits` by bucket, in the order that every transaction locks them in.
+
+    Limits with paths need `resolved`. One that is not resolved refuses its call, so it gets no bucket.
+    """
     subjects = {"run": (user, run), "session": (user, app, session or ""), "user": (user,), "agent": (agent,)}
     found: dict[tuple[str, str], tuple[tuple[Limit, Resolved], ...]] = {}
-    for limit, resolved in limits:
-        found[limit.rule, limit.per] = (*found.get((limit.rule, limit.per), ()), (limit, resolved))
+    for limit, own in zip(limits, resolved or [Resolved(Decimal(each.max)) for each in limits], strict=True):
+        if own:
+            found[limit.rule, limit.per] = (*found.get((limit.rule, limit.per), ()), (limit, own))
     return sorted(_bucket(alike, subjects.get(per)) for (_, per), alike in found.items())
 
 

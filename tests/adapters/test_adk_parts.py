@@ -159,7 +159,9 @@ async def test_a_skills_script_on_the_agents_executor_needs_only_the_skills_rule
     ]
     root = scripted("root", *steps, tools=[SkillToolset([skill])], code_executor=UnsafeLocalCodeExecutor())
 
-    events = await turn(runner_for(root, "skills: {report: {mode: allow}}"))
+    events = await turn(
+        runner_for(root, "skills: {report: {mode: allow}}", artifact_service=InMemoryArtifactService())
+    )
 
     assert tool_results(events)[0]["stdout"].strip() == "ran"
     assert is_refusal(events[2:])
@@ -252,7 +254,11 @@ async def test_code_runs_though_asyncios_default_pool_has_one_thread():
             return CodeExecutionResult(stdout="42")
 
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
-    runner = runner_for(scripted("root", "```python\nprint(42)\n```", code_executor=Sandbox()), ALLOW_ALL)
+    runner = runner_for(
+        scripted("root", "```python\nprint(42)\n```", code_executor=Sandbox()),
+        ALLOW_ALL,
+        artifact_service=InMemoryArtifactService(),
+    )
 
     runs = await asyncio.wait_for(
         asyncio.gather(*(turn(runner, caller(session=f"s{n}")) for n in range(6))), 60

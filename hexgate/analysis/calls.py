@@ -60,7 +60,7 @@ def make_call(
     found: dict[str, Any] = {LOOKUP: lookup_results(looked_up)}
     if NOW in given and found.setdefault(NOW, seconds_of(given.pop(NOW))) is None:
         raise UsageError("the fact `now` is a time with a zone, such as 2027-01-31T09:00:00Z")
-    return call._replace(facts=_facts(plan, given) | found)
+    return call._replace(facts={**call.facts, **_facts(plan, given), **found})
 
 
 def lookup_results(values: Mapping[str, Any]) -> dict[str, Any]:

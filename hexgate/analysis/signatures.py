@@ -66,7 +66,7 @@ class Signature:
             name = key.value if isinstance(key, x.Literal) else None
             if isinstance(name, str):
                 return outer.field(name) or _ANYTHING
-            return outer.element() if outer.kinds == {"list"} else _ANYTHING
+            return outer.element() if outer.kinds == frozenset(["list"]) else _ANYTHING
         place = self._start(node, element) if isinstance(node, x.Path) else None
         for name in node.fields if isinstance(node, x.Path) else ():
             place = place and place.field(name)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping
 from typing import Any
 
+from hexgate.policy.engine.facts import NOW
 from hexgate.policy.engine.policy_set import MAX_TOOL_NAME, PolicySet
 from hexgate.policy.engine.routing import AS_TOOL, HANDOFF, route, shown_arguments
 from hexgate.policy.engine.tree import ADMISSION, AGENT_KEYS, ALIASES, MODEL, SKILL_KEYS, is_reserved
-from hexgate.runtime import FREE, Call, HexgateContext, UsageError
+from hexgate.runtime import FREE, NO_FACTS, Call, HexgateContext, UsageError
 from hexgate.runtime.call import Kind, Subject
 
 TRANSFER = "transfer_to_agent"
@@ -81,15 +83,16 @@ def named_call(
     """The call that a run would put to the policy."""
     subject = named_subject(policy, name, args, kind)
     found = route(policy, subject)
-    return Call(found.tool, shown_arguments(subject, found, args, agent), caller, agent, found.route)
+    facts = {NOW: time.time()} if NOW in policy.facts else NO_FACTS
+    return Call(found.tool, shown_arguments(subject, found, args, agent), caller, agent, found.route, facts)
 
 
 def is_plain_name(policy: PolicySet, name: str) -> bool:
-    """Whether `named_call` asks the tool's own rule and adds no argument, whatever the arguments are."""
+    """Whether `named_call` asks the tool's own rule and adds no argument or fact, whatever the arguments are."""
     # The evaluator denies a name that is not text.
     if not isinstance(name, str) or name in policy.plain_names:
         return True
-    is_plain = named_subject(policy, name, {}).kind is Kind.TOOL
+    is_plain = named_subject(policy, name, {}).kind is Kind.TOOL and NOW not in policy.facts
     if is_plain and len(policy.plain_names) < _MAX_KNOWN and len(name) <= MAX_TOOL_NAME:
         policy.plain_names.add(name)
     return is_plain

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
+import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from hexgate.analysis.diff.actions import Action
 from hexgate.analysis.diff.terms import Terms
 from hexgate.policy import PolicySet
-from hexgate.policy.engine.facts import FACTS, TRUST
+from hexgate.policy.engine.facts import FACTS, NOW, TRUST
 from hexgate.policy.engine.tree import TrustBar
 from hexgate.runtime import Call, Decision, HexgateContext
 
@@ -47,7 +48,9 @@ def tried(policy: PolicySet, action: Action, example: Example) -> Verdict:
 
     def decide(unmet: TrustBar | None) -> Decision:
         trust = {bar: "it is not met" if bar == unmet else None for bar in bars}
-        return policy.evaluate(Call(tool, example.args, caller, example.agent, route, facts | {TRUST: trust}))
+        return policy.evaluate(
+            Call(tool, example.args, caller, example.agent, route, facts | {TRUST: trust, NOW: time.time()})
+        )
 
     decision = decide(None)
     ruling = decision.ruling

@@ -10,7 +10,7 @@ from typing import Any
 from hexgate.policy.engine import arithmetic, locations, shell_commands, sql_queries, times, values
 from hexgate.policy.engine import expressions as x
 from hexgate.policy.engine.expressions import ExpressionError
-from hexgate.policy.engine.facts import FACTS, LOOKUP, USAGE_ROOTS
+from hexgate.policy.engine.facts import FACTS, LOOKUP, NOW, USAGE_ROOTS
 from hexgate.policy.engine.patterns import PatternCompiler, compile_pattern
 from hexgate.policy.engine.tree import rule_names
 from hexgate.policy.engine.values import MISSING, Truth, field_of, kind
@@ -163,7 +163,9 @@ class Compiler:
                 else ("an IANA time zone", "Europe/Paris")
             )
             raise ExpressionError("bad-literal", f"this is not {what}", written.at, f'write it like "{like}"')
-        return lambda call, role, item: tell(read(call, role, item), times.now_of(call))
+        return lambda call, role, item: (
+            tell(read(call, role, item), call.facts[NOW]) if NOW in call.facts else MISSING
+        )
 
     def _for_each(
         self, node: x.Quantifier | x.Total, body: Read, gather: Callable[[Iterable[Any]], Any], unknown: Any

@@ -119,8 +119,8 @@ class PolicySet:
     def evaluate(self, call: Call) -> Decision:
         """Decide whether `call` may run, and name the rule that settled it.
 
-        Reads no store, and the clock only if a rule tells the time and `call` has none. It never raises:
-        a call that cannot be evaluated is denied.
+        Reads no clock or store, so equal inputs give equal decisions. It never raises: a call that
+        cannot be evaluated is denied.
         """
         try:
             key = (call.caller.user_roles, call.tool, call.route)

@@ -2,21 +2,12 @@
 
 from __future__ import annotations
 
-import time
 from datetime import datetime, tzinfo
 from typing import Any
 
-from hexgate.policy.engine.facts import NOW
 from hexgate.policy.engine.values import MISSING
-from hexgate.runtime import Call
 
 WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
-
-
-def now_of(call: Call) -> float:
-    """A run, a replay and a test case say what time it is. Any other question is about the present."""
-    now: float | None = call.facts.get(NOW)
-    return time.time() if now is None else now
 
 
 def seconds_of(text: Any) -> float | None:

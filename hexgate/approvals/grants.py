@@ -68,6 +68,7 @@ def held(
         created=now,
         expires=now + ruling.expires_in,
         user_id=call.caller.user_id,
+        tenant=call.caller.tenant,
         roles=roles,
         session_id=call.caller.session_id,
         agent=call.agent,

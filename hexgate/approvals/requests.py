@@ -13,6 +13,7 @@ from hexgate.approvals import sql
 from hexgate.approvals.binding import digest, unpack
 from hexgate.approvals.sql import RequestRow
 from hexgate.runtime import HexgateError
+from hexgate.runtime.tenants import may_see
 from hexgate.signing import KeyFileError, SigningKey
 from hexgate.store import Transaction
 
@@ -48,18 +49,21 @@ class ApprovalRequest:
     rule: str | None
     approvers: Sequence[str]
     expires_in: int
+    tenant: str | None = None
     masked: Sequence[str] = ()
     answered_by: str | None = None
     answered_roles: Sequence[str] = ()
     answer_reason: str | None = None
 
-    def why_not(self, user: str, roles: Sequence[str]) -> str | None:
-        """Why this person may not answer, or None if they may."""
+    def why_not(self, user: str, roles: Sequence[str], tenant: str | None = None) -> str | None:
+        """Why this person may not answer, or None if they may. One with no tenant is the operator's own staff."""
+        if not may_see(tenant, self.tenant):
+            return _no_such_request(self.id)
         if self.status != PENDING:
             return f"request {self.id} is {self.status}, so it cannot be answered"
         if not _person(user):
             return "an answer needs the name of the person who gives it"
-        if _person(user) == _person(self.user_id):
+        if tenant == self.tenant and _person(user) == _person(self.user_id):
             return "nobody answers their own request"
         if not self.accepts(roles, self.approvers):
             return f"answering request {self.id} takes one of these roles: {', '.join(self.approvers)}"
@@ -73,6 +77,11 @@ class ApprovalRequest:
 def _person(name: str) -> str:
     """A name without its case, its outer spaces and whatever cannot be seen."""
     return "".join(filter(str.isprintable, unicodedata.normalize("NFKC", name))).strip().casefold()
+
+
+def _no_such_request(id: str) -> str:
+    """A person of another tenant hears this too, and so cannot tell that the request exists."""
+    return f"there is no request {id[:80]!r}"
 
 
 def new_id() -> str:
@@ -97,7 +106,7 @@ def get(tx: Transaction, id: str, now: float) -> tuple[ApprovalRequest, RequestR
         raise ApprovalError(f"a request is named by its `id`, which is a string, not {type(id).__name__}")
     row = sql.get(tx, id) if id.isprintable() else None
     if row is None:
-        raise ApprovalError(f"there is no request {id[:80]!r}")
+        raise ApprovalError(_no_such_request(id))
     return _request(row, now), row
 
 
@@ -138,9 +147,10 @@ def answer(
     roles: Sequence[str],
     reason: str | None,
     now: float,
+    tenant: str | None = None,
 ) -> ApprovalRequest:
     request, row = get(tx, id, now)
-    if refusal := request.why_not(user, roles):
+    if refusal := request.why_not(user, roles, tenant):
         raise ApprovalError(refusal)
     request = replace(request, status=APPROVED if approve else DENIED, expires=now + request.expires_in)
     request = replace(request, answered_by=user, answered_roles=tuple(roles), answer_reason=reason)

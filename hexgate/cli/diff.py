@@ -92,7 +92,13 @@ def _call(change: Change) -> str:
         f"{root}.{name}": value for root, each in change.facts.items() for name, value in each.items()
     }
     context |= {
-        name: value for name, value in (("user.id", change.user_id), ("agent", change.agent)) if value
+        name: value
+        for name, value in (
+            ("user.id", change.user_id),
+            ("user.tenant", change.tenant),
+            ("agent", change.agent),
+        )
+        if value
     }
     call = f"{change.tool}({_pairs(change.args)}) {who}{also}" + (f", {_pairs(context)}" if context else "")
     outcome = coloured(change.old) + ("" if change.old == change.new else f" -> {coloured(change.new)}")

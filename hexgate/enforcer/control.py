@@ -19,6 +19,7 @@ from hexgate.limits import Ban, Budget, bans, budgets
 from hexgate.limits.bans import Kind
 from hexgate.runtime import HexgateContext, UsageError
 from hexgate.runtime.settings import setting
+from hexgate.runtime.tenants import tenant_field
 from hexgate.signing import SigningKey
 from hexgate.store import Store, Transaction, open_store
 
@@ -70,16 +71,32 @@ class Control:
         return args
 
     def approve(
-        self, request_id: str, *, user: str, roles: Sequence[str] = (), reason: str | None = None
+        self,
+        request_id: str,
+        *,
+        user: str,
+        roles: Sequence[str] = (),
+        reason: str | None = None,
+        tenant: str | None = None,
     ) -> ApprovalRequest:
         """Let the held call run once. Raises `ApprovalError` if this person may not, or it is not pending."""
-        return self._answer(request_id, True, HexgateContext(user_id=user, user_roles=roles), reason)
+        return self._answer(
+            request_id, True, HexgateContext(user_id=user, user_roles=roles, tenant=tenant), reason
+        )
 
     def deny(
-        self, request_id: str, *, user: str, roles: Sequence[str] = (), reason: str | None = None
+        self,
+        request_id: str,
+        *,
+        user: str,
+        roles: Sequence[str] = (),
+        reason: str | None = None,
+        tenant: str | None = None,
     ) -> ApprovalRequest:
         """Refuse the held call, and any repeat of it until the request expires."""
-        return self._answer(request_id, False, HexgateContext(user_id=user, user_roles=roles), reason)
+        return self._answer(
+            request_id, False, HexgateContext(user_id=user, user_roles=roles, tenant=tenant), reason
+        )
 
     def ban(
         self,
@@ -145,11 +162,20 @@ class Control:
 
         def work(tx: Transaction) -> ApprovalRequest:
             done = requests.answer(
-                tx, request_id, approve=approve, user=user, roles=roles, reason=reason, now=time.time()
+                tx,
+                request_id,
+                approve=approve,
+                user=user,
+                roles=roles,
+                reason=reason,
+                now=time.time(),
+                tenant=person.tenant,
             )
             about = {"user": done.user_id, "session": done.session_id, "agent": done.agent, "tool": done.tool}
             answer = {"approved": approve, "approver": user, "approver_roles": roles, "reason": reason}
-            self.record(tx, "answer", {**about, "request": done.id, **answer})
+            if person.tenant:
+                answer["approver_tenant"] = person.tenant
+            self.record(tx, "answer", {**about, **tenant_field(done.tenant), "request": done.id, **answer})
             return done
 
         return self.store.write(work)

@@ -10,6 +10,7 @@ from types import MappingProxyType
 from typing import Any, Self
 
 from hexgate.runtime.errors import UsageError
+from hexgate.runtime.tenants import checked_tenant
 
 MAX_ROLES = 1024
 
@@ -25,6 +26,7 @@ class HexgateContext:
     session_id: str | None
     user_roles: tuple[str, ...]
     attributes: Mapping[str, Any] = field(hash=False, repr=False)
+    tenant: str | None
 
     def __init__(
         self,
@@ -33,6 +35,7 @@ class HexgateContext:
         session_id: str | None = None,
         user_roles: Iterable[str] = (),
         attributes: Mapping[str, Any] | None = None,
+        tenant: str | None = None,
     ) -> None:
         if not isinstance(user_id, str):
             raise UsageError(f"user_id must be a string, not {type(user_id).__name__}")
@@ -44,6 +47,7 @@ class HexgateContext:
         object.__setattr__(self, "session_id", session_id)
         object.__setattr__(self, "user_roles", _roles(user_roles))
         object.__setattr__(self, "attributes", _frozen(attributes or {}))
+        object.__setattr__(self, "tenant", checked_tenant(tenant))
 
     def in_session(self, session_id: str) -> HexgateContext:
         """The same caller, in this session."""
@@ -56,7 +60,13 @@ class HexgateContext:
         return same
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild, (self.user_id, self.session_id, self.user_roles, _thawed(self.attributes))
+        return _rebuild, (
+            self.user_id,
+            self.session_id,
+            self.user_roles,
+            _thawed(self.attributes),
+            self.tenant,
+        )
 
     async def __aenter__(self) -> Self:
         enter(self)
@@ -140,8 +150,12 @@ def _thawed(value: Any) -> Any:
     return list(map(_thawed, value)) if isinstance(value, tuple) else value
 
 
-def _rebuild(user_id: str, session_id: str | None, roles: Iterable[str], attributes: Any) -> HexgateContext:
-    return HexgateContext(user_id=user_id, session_id=session_id, user_roles=roles, attributes=attributes)
+def _rebuild(
+    user_id: str, session_id: str | None, roles: Iterable[str], attributes: Any, tenant: str | None = None
+) -> HexgateContext:
+    return HexgateContext(
+        user_id=user_id, session_id=session_id, user_roles=roles, attributes=attributes, tenant=tenant
+    )
 
 
 NOBODY = HexgateContext(user_id="")

@@ -31,6 +31,7 @@ class Example(NamedTuple):
     user_id: str | None = None
     agent: str | None = None
     facts: Mapping[str, Any] = {}
+    tenant: str | None = None
 
 
 class Verdict(NamedTuple):
@@ -42,7 +43,9 @@ def tried(policy: PolicySet, action: Action, example: Example) -> Verdict:
     """What `policy` says to the call when no budget is spent and every trust bar is met."""
     tool, route = action.asked(policy, example.name or action.name)
     user_id = _ANYONE if example.user_id is None else example.user_id
-    caller = HexgateContext(user_id=user_id, user_roles=example.roles, attributes=example.attributes)
+    caller = HexgateContext(
+        user_id=user_id, user_roles=example.roles, attributes=example.attributes, tenant=example.tenant
+    )
     bars = policy.plan(caller.user_roles, tool, route).bars
     facts = {root: FACTS.get(root, {}) | fields for root, fields in example.facts.items()}
 

@@ -70,7 +70,7 @@ class Inputs:
             return self._fact(path.root, path.fields[0])
         if (name := str(path)) == "user.roles":
             return self.roles()
-        if name not in ("agent", "user.id"):
+        if name not in ("agent", "user.id", "user.tenant"):
             raise Unmodelled(f"the rule reads `{name}`, which cannot be compared")
         if name not in self._named:
             value = self._named[name] = Unknown(self.world, name, ["string"])
@@ -184,6 +184,7 @@ class Inputs:
                 args=read(self.args),
                 attributes=read(self.ctx),
                 user_id=present.get("user.id", "" if "user.id" in found else None),
+                tenant=present.get("user.tenant"),
                 agent=present.get("agent"),
                 facts={root: fields for root, fields in facts.items() if fields},
             )

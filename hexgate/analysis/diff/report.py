@@ -27,6 +27,7 @@ class Change:
     new: str
     reason: str
     user_id: str | None = None
+    tenant: str | None = None
     agent: str | None = None
     facts: Mapping[str, Any] = field(default_factory=dict)
     through: str | None = None

@@ -242,6 +242,7 @@ class Survey:
             new=new.terms.mode.value,
             reason=reason,
             user_id=example.user_id,
+            tenant=example.tenant,
             agent=example.agent,
             facts=example.facts,
             file=new.decision.file,

@@ -52,7 +52,11 @@ _ROOTS: dict[str, Read] = {
     "role": lambda call, role, item: role,
     "tool": lambda call, role, item: rule_names(call.tool, call.route)[0],
     "agent": lambda call, role, item: call.agent or MISSING,
-    "user": lambda call, role, item: {"id": call.caller.user_id or MISSING, "roles": call.caller.user_roles},
+    "user": lambda call, role, item: {
+        "id": call.caller.user_id or MISSING,
+        "roles": call.caller.user_roles,
+        "tenant": call.caller.tenant or MISSING,
+    },
 }
 # How many fields of a path make its root. For any other root that is one, as in `lookup.order`.
 _OWN_FIELDS = {"args": 0, "ctx": 0, x.ELEMENT: 0}
@@ -247,7 +251,13 @@ class Compiler:
             return None if isinstance(node, x.Index) else "number"
         if node.root in FACTS:
             return kind(FACTS[node.root][node.fields[0]])
-        return {"user.roles": "list", "user.id": "string", "tool": "string", "agent": "string"}.get(str(node))
+        return {
+            "user.roles": "list",
+            "user.id": "string",
+            "user.tenant": "string",
+            "tool": "string",
+            "agent": "string",
+        }.get(str(node))
 
     def _require(self, node: x.Operand, kinds: tuple[str, ...], rule: str) -> None:
         found = self._known_kind(node)

@@ -63,7 +63,7 @@ _TESTS = (
 )
 _SINGLE_NAMES = ("role", "tool", "agent")
 _OPEN_ROOTS = ("args", "ctx")
-_FIXED_ROOTS = {"user": ("id", "roles"), **FACTS}
+_FIXED_ROOTS = {"user": ("id", "roles", "tenant"), **FACTS}
 _ROOTS = (*_OPEN_ROOTS, "consts", LOOKUP, *_FIXED_ROOTS, *_SINGLE_NAMES)
 _MISSPELT_WORDS = {"true": "true", "false": "false", "none": "null", "null": "null"}
 _SYNTAX_HELP = {

@@ -1,4 +1,4 @@
-"""Two rules that hold one call for approvers who have no role in common. That call is denied."""
+"""Who answers for a rule, and the pairs of rules that share no approver. A call that such a pair holds is denied."""
 
 from __future__ import annotations
 
@@ -14,8 +14,16 @@ from hexgate.policy.engine.patterns import is_glob
 from hexgate.policy.engine.tree import SINGLE_KEYS, Role, Sink, Tier, is_reserved
 from hexgate.policy.faults import quoted
 from hexgate.policy.names import CARRIERS, prefix_of
+from hexgate.runtime.decision import who_answers
 
 _HELP = "only a role on both lists may answer; add one, or take `approvers` off one rule"
+
+
+def by_whom(holder: Tier | Sink) -> str:
+    """The words that follow its mode. There are none if a yes from any one other person will do."""
+    if holder.quorum == 1 and not holder.approvers:
+        return ""
+    return f" by {who_answers(holder.approvers, holder.quorum, holder.confirm)}"
 
 
 def clashing_approvers(policy: PolicySet) -> Iterator[Finding]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from hexgate.analysis.approvers import by_whom
 from hexgate.analysis.calls import as_data, budget_name
 from hexgate.policy import PolicySet
 from hexgate.policy.engine import expressions as x
@@ -16,7 +17,7 @@ from hexgate.policy.engine.judges import describe
 from hexgate.policy.engine.tree import Constraint, Forbid, Role, Rule, Tier
 from hexgate.policy.engine.values import MISSING, Truth, settle
 from hexgate.policy.faults import Span
-from hexgate.runtime import Call, Decision
+from hexgate.runtime import Call, Decision, Outcome
 from hexgate.runtime.decision import SCOPES
 from hexgate.runtime.plain import plain
 
@@ -74,6 +75,8 @@ class Explanation:
             "file": decision.file,
             "line": decision.line,
             "approvers": list(decision.ruling.approvers),
+            "quorum": decision.ruling.quorum if decision.outcome is Outcome.APPROVAL_REQUIRED else None,
+            "confirm": decision.ruling.confirm,
             "steps": [step.as_data() for step in self.steps],
         }
 
@@ -86,7 +89,7 @@ def explain(policy: PolicySet, call: Call) -> Explanation:
     findings = call.facts.get(FLOW, {}).get(FINDINGS, ())
     for at, sink in enumerate(policy.plan(call.caller.user_roles, call.tool, call.route).sinks):
         reasons = [each["reason"] for each in findings if each["sink"] == at]
-        text = f"{sink.tool}, or else {sink.otherwise}"
+        text = f"{sink.tool}, or else {sink.otherwise}{by_whom(sink)}"
         steps.append(Step("flow", text, not reasons, sink.span, (), {"findings": reasons} if reasons else {}))
     return Explanation(policy.evaluate(call), tuple(steps))
 
@@ -124,7 +127,7 @@ class _Asking:
 
     def tier(self, tier: Tier) -> Step:
         constraints = tuple(map(self.constraint, tier.constraints))
-        text = tier.mode.value + (f" by {', '.join(tier.approvers)}" if tier.approvers else "")
+        text = tier.mode.value + by_whom(tier)
         return Step("tier", text, _all(constraints), tier.span, (*constraints, *self._conditions(tier)))
 
     def constraint(self, constraint: Constraint) -> Step:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from hexgate.analysis.approvers import by_whom
 from hexgate.analysis.surface import Surface
 from hexgate.policy import PolicySet
 from hexgate.policy.engine.expressions import Junction
@@ -75,7 +76,10 @@ def _row(policy: PolicySet, tool: str, route: str | None) -> dict[str, Cell]:
     if always := [forbid for forbid in forbids if forbid.when is None]:
         return dict.fromkeys(policy.roles, Cell((Outcome.DENY,), span=always[0].span))
     shared = [f"not ({forbid.when.text})" for forbid in forbids if forbid.when]
-    shared += [f"flow, or else {sink.otherwise}" for sink in policy.plan((), tool, route).sinks]
+    shared += [
+        f"flow, or else {sink.otherwise}{by_whom(sink) * (sink.quorum != 1)}"
+        for sink in policy.plan((), tool, route).sinks
+    ]
     return {
         name: _cell(role, policy.governing(role, tool, route), route, [*shared])
         for name, role in policy.tree.roles.items()
@@ -94,6 +98,7 @@ def _cell(role: Role, rules: list[Rule], route: str | None, conditions: list[str
         own = [*(each.text for each in tier.constraints), *(f"at most {each}" for each in tier.limits)]
         own += [f"trust tier {tier.trust.min_tier}"] if tier.trust else []
         own += [f"hides {', '.join(tier.hide)}"] if tier.hide else []
+        own += [f"answered{by_whom(tier)}"] if tier.quorum != 1 else []
         if own[1:]:
             own[: len(tier.constraints)] = map(_bracketed, tier.constraints)
         conditions += [f"{tier.mode}: {' and '.join(own)}"] if own else []

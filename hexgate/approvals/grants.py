@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from hexgate.approvals import binding, requests
 from hexgate.approvals.held_runs import Step
-from hexgate.approvals.requests import APPROVED, DENIED, PENDING, ApprovalRequest
+from hexgate.approvals.requests import APPROVED, DENIED, PENDING, Approval, ApprovalRequest
 from hexgate.audit.masking import Masker
 from hexgate.policy import PolicySet
-from hexgate.runtime import Decision
+from hexgate.runtime import Decision, Outcome, Ruling
 from hexgate.runtime.plain import plain
 from hexgate.signing import SigningKey
 from hexgate.store import Transaction, Work
@@ -77,6 +77,8 @@ def held(
         reason=masker.label(ruling.reason),
         rule=decision.rule,
         approvers=ruling.approvers,
+        quorum=ruling.quorum,
+        confirm=ruling.confirm,
         expires_in=ruling.expires_in,
         masked=tuple(dict.fromkeys(masker.altered)),
     )
@@ -96,16 +98,22 @@ def find(tx: Transaction, held: Held) -> Found:
     return Found(requests.unspent(tx, held.fingerprint, request.created), no_room=no_room)
 
 
-def standing(found: Sequence[ApprovalRequest], approvers: Sequence[str]) -> ApprovalRequest | None:
+def standing(found: Sequence[ApprovalRequest], ruling: Ruling) -> ApprovalRequest | None:
     """The request that already answers or holds the call.
 
-    One made under other `approvers` does not count, unless its approver holds a role that is still listed.
+    One that was made under another rule does not count, unless its approvals are enough for this rule too.
     """
+    asked = (set(ruling.approvers), ruling.quorum, ruling.confirm)
+    # A call that is resumed after the policy has come to allow it needs nobody's yes.
+    quorum = 0 if ruling.outcome is Outcome.ALLOW else ruling.quorum
     for request in found:
         if (
             request.status == DENIED
-            or (request.status == APPROVED and request.accepts(request.answered_roles, approvers))
-            or (request.status == PENDING and set(request.approvers) == set(approvers))
+            or (request.status == APPROVED and request.satisfies(ruling.approvers, quorum, ruling.confirm))
+            or (
+                request.status == PENDING
+                and (set(request.approvers), request.quorum, request.confirm) == asked
+            )
         ):
             return request
     return None
@@ -123,6 +131,7 @@ def keep_answer(tx: Transaction, held: Held, request_id: str) -> None:
     if held.fingerprint is not None:
         roles = held.request.approvers
         request = replace(held.request, status=APPROVED, answered_by=HANDLER, answered_roles=roles)
+        request = replace(request, approvals=(Approval(HANDLER, roles),))
         open_request(tx, held._replace(request=request), request_id)
 
 

@@ -1,4 +1,4 @@
-"""A request's life: pending, then approved or denied, and an approved one spent. Any of them expires."""
+"""A request's life: pending, then approved or denied, and an approved one spent or denied. Any of them expires."""
 
 from __future__ import annotations
 
@@ -6,13 +6,14 @@ import json
 import secrets
 import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 from hexgate.approvals import sql
 from hexgate.approvals.binding import digest, unpack
 from hexgate.approvals.sql import RequestRow
 from hexgate.runtime import HexgateError
+from hexgate.runtime.decision import who_answers
 from hexgate.runtime.tenants import may_see
 from hexgate.signing import KeyFileError, SigningKey
 from hexgate.store import Transaction
@@ -28,11 +29,22 @@ class ApprovalError(HexgateError):
     """A request cannot be answered or resumed as asked."""
 
 
+@dataclass(frozen=True, slots=True)
+class Approval:
+    """One person's yes."""
+
+    user: str
+    roles: Sequence[str] = ()
+    tenant: str | None = None
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ApprovalRequest:
     """A held call. `args` is whole, but for the secrets at the paths in `masked`.
 
-    Times are seconds since the epoch. No `approvers` means that anyone but the requester may answer.
+    Times are seconds since the epoch. It needs a yes from `quorum` people other than the requester and, with
+    `confirm`, from the requester. No `approvers` means that those people need no role. `approvals` has each yes
+    so far, and `answered_by` is the person whose answer settled it.
     """
 
     id: str
@@ -54,20 +66,59 @@ class ApprovalRequest:
     answered_by: str | None = None
     answered_roles: Sequence[str] = ()
     answer_reason: str | None = None
+    quorum: int = 1
+    confirm: bool = False
+    approvals: Sequence[Approval] = ()
 
-    def why_not(self, user: str, roles: Sequence[str], tenant: str | None = None) -> str | None:
-        """Why this person may not answer, or None if they may. One with no tenant is the operator's own staff."""
+    def why_not(
+        self, user: str, roles: Sequence[str], tenant: str | None = None, *, approve: bool = True
+    ) -> str | None:
+        """Why this person may not approve, or with `approve=False` deny. None if they may.
+
+        A person with no tenant is the operator's own staff.
+        """
         if not may_see(tenant, self.tenant):
             return _no_such_request(self.id)
-        if self.status != PENDING:
+        if not self.is_open(approve=approve):
             return f"request {self.id} is {self.status}, so it cannot be answered"
+        if self.is_requester(user, tenant) and (self.confirm or not approve):
+            repeats = approve and self.is_confirmed
+            return f"{user} has already confirmed request {self.id}" if repeats else None
         if not _person(user):
             return "an answer needs the name of the person who gives it"
+        if not self.quorum:
+            return f"only the person who asked can answer request {self.id}"
         if tenant == self.tenant and _person(user) == _person(self.user_id):
             return "nobody answers their own request"
         if not self.accepts(roles, self.approvers):
             return f"answering request {self.id} takes one of these roles: {', '.join(self.approvers)}"
+        if approve and any(
+            (each.tenant, _person(each.user)) == (tenant, _person(user)) for each in self.approvals
+        ):
+            return f"{user} has already approved request {self.id}, and it needs another person"
         return None
+
+    def is_open(self, *, approve: bool) -> bool:
+        """Whether it can still take this answer. A denial also revokes a grant that is unspent."""
+        return self.status == PENDING or (self.status == APPROVED and not approve)
+
+    def is_requester(self, user: str, tenant: str | None) -> bool:
+        """A name that is only like the requester's can belong to someone else, so this takes the exact one."""
+        return (user, tenant) == (self.user_id, self.tenant)
+
+    @property
+    def is_confirmed(self) -> bool:
+        return any(self.is_requester(each.user, each.tenant) for each in self.approvals)
+
+    @property
+    def who_answers(self) -> str:
+        return who_answers(self.approvers, self.quorum, self.confirm)
+
+    def satisfies(self, approvers: Sequence[str], quorum: int, confirm: bool) -> bool:
+        """Whether the approvals so far are enough for a rule that asks for this."""
+        others = [each for each in self.approvals if not self.is_requester(each.user, each.tenant)]
+        counted = sum(self.accepts(each.roles, approvers) for each in others)
+        return counted >= quorum and (self.is_confirmed or not confirm)
 
     @staticmethod
     def accepts(roles: Sequence[str], approvers: Sequence[str]) -> bool:
@@ -149,14 +200,38 @@ def answer(
     now: float,
     tenant: str | None = None,
 ) -> ApprovalRequest:
+    """Take one person's answer. A request becomes approved or denied here, and nowhere else."""
+    # Answers take turns with each other and with the call that would spend the grant, so none is lost.
+    _lock_requests_of(tx, get(tx, id, now)[0])
     request, row = get(tx, id, now)
-    if refusal := request.why_not(user, roles, tenant):
+    if refusal := request.why_not(user, roles, tenant, approve=approve):
         raise ApprovalError(refusal)
-    request = replace(request, status=APPROVED if approve else DENIED, expires=now + request.expires_in)
-    request = replace(request, answered_by=user, answered_roles=tuple(roles), answer_reason=reason)
-    if not sql.change(tx, _row(request, row.fingerprint, row.replay if approve else ""), was=PENDING):
+    if approve:
+        request = replace(request, approvals=(*request.approvals, Approval(user, tuple(roles), tenant)))
+    else:
+        # Otherwise a power cut would bring a revoked grant back.
+        tx.make_durable()
+    if not approve or request.satisfies(request.approvers, request.quorum, request.confirm):
+        request = replace(request, status=APPROVED if approve else DENIED, expires=now + request.expires_in)
+        request = replace(request, answered_by=user, answered_roles=tuple(roles), answer_reason=reason)
+    if not sql.change(tx, _row(request, row.fingerprint, row.replay if approve else ""), was=row.status):
         raise ApprovalError(f"request {id} was answered by someone else just now")
     return request
+
+
+def _lock_requests_of(tx: Transaction, request: ApprovalRequest) -> None:
+    """The lock that `why_no_room` takes."""
+    tx.lock(digest(request.user_id))
+
+
+def answer_record(
+    request: ApprovalRequest, user: str, roles: Sequence[str], tenant: str | None, reason: str | None
+) -> dict[str, Any]:
+    """What the log says of the answer that has just left `request` as it is."""
+    said = {"approved": request.status != DENIED, "approver": user, "approver_roles": roles, "reason": reason}
+    return {"request": request.id, **said, "status": request.status} | (
+        {"approver_tenant": tenant} if tenant else {}
+    )
 
 
 def spend(tx: Transaction, request: ApprovalRequest) -> None:
@@ -171,15 +246,18 @@ def unspend(tx: Transaction, row: RequestRow) -> None:
 
 def _row(request: ApprovalRequest, fingerprint: str, replay: str) -> RequestRow:
     body = {each.name: getattr(request, each.name) for each in fields(request) if each.name not in _COLUMNS}
-    text = json.dumps(body)
+    text = json.dumps(body, default=asdict)
     return RequestRow(request.id, fingerprint, request.status, request.created, request.expires, text, replay)
 
 
 def _request(row: RequestRow, now: float) -> ApprovalRequest:
     status = EXPIRED if row.expires <= now and row.status in (PENDING, APPROVED) else row.status
-    request = ApprovalRequest(
-        id=row.id, status=status, created=row.created, expires=row.expires, **json.loads(row.body)
-    )
+    body = json.loads(row.body)
+    if "approvals" not in body and row.status in (APPROVED, SPENT):
+        # An older request names its one approver only here.
+        body["approvals"] = [{"user": body["answered_by"], "roles": body["answered_roles"]}]
+    body["approvals"] = tuple(Approval(**each) for each in body.get("approvals", ()))
+    request = ApprovalRequest(id=row.id, status=status, created=row.created, expires=row.expires, **body)
     return replace(request, status=EXPIRED) if status == APPROVED and _is_postdated(request, now) else request
 
 

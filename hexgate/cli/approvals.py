@@ -69,7 +69,7 @@ _answer_options = with_options(
 @command.command(epilog="Example: hexgate approvals approve req_1a2b --as dana --role sre_lead")
 @_answer_options
 def approve(as_json: bool, **answer: Any) -> None:
-    """Let a held call run once."""
+    """Say yes to a held call. It may run once when enough people have said yes."""
     _answer(existing_control().approve, answer, as_json)
 
 
@@ -78,7 +78,7 @@ def approve(as_json: bool, **answer: Any) -> None:
 )
 @_answer_options
 def deny(as_json: bool, **answer: Any) -> None:
-    """Refuse a held call."""
+    """Refuse a held call, withdraw your own request, or revoke a grant that is unspent."""
     _answer(existing_control().deny, answer, as_json)
 
 
@@ -106,8 +106,11 @@ def _print(request: ApprovalRequest, as_json: bool) -> None:
         "asked by": f"{request.user_id} ({', '.join(request.roles) or 'no roles'}), in session {request.session_id}",
         "call": f"{request.tool}, by the agent {request.agent}",
         "held because": f"{request.reason} ({request.rule})",
-        "approvers": ", ".join(request.approvers) or "anyone but the requester",
+        "approvers": request.who_answers,
     }
+    if request.approvals and request.quorum + request.confirm > 1:
+        names = ", ".join(each.user for each in request.approvals)
+        fields["approved by"] = f"{names} ({len(request.approvals)} of {request.quorum + request.confirm})"
     if request.masked:
         fields["masked"] = f"{', '.join(request.masked)} (`show --unmask` has what the tool would get)"
     if request.answered_by:

@@ -79,7 +79,10 @@ class Control:
         reason: str | None = None,
         tenant: str | None = None,
     ) -> ApprovalRequest:
-        """Let the held call run once. Raises `ApprovalError` if this person may not, or it is not pending."""
+        """Say yes to the held call. It may run once when it has every yes that its rule asks for.
+
+        Raises `ApprovalError` if this person may not answer, or the request is not pending.
+        """
         return self._answer(
             request_id, True, HexgateContext(user_id=user, user_roles=roles, tenant=tenant), reason
         )
@@ -93,7 +96,10 @@ class Control:
         reason: str | None = None,
         tenant: str | None = None,
     ) -> ApprovalRequest:
-        """Refuse the held call, and any repeat of it until the request expires."""
+        """Refuse the held call, and any repeat of it until the request expires.
+
+        From the requester this withdraws the request. After an approval it revokes the grant, if that is unspent.
+        """
         return self._answer(
             request_id, False, HexgateContext(user_id=user, user_roles=roles, tenant=tenant), reason
         )
@@ -172,10 +178,8 @@ class Control:
                 tenant=person.tenant,
             )
             about = {"user": done.user_id, "session": done.session_id, "agent": done.agent, "tool": done.tool}
-            answer = {"approved": approve, "approver": user, "approver_roles": roles, "reason": reason}
-            if person.tenant:
-                answer["approver_tenant"] = person.tenant
-            self.record(tx, "answer", {**about, **tenant_field(done.tenant), "request": done.id, **answer})
+            answer = requests.answer_record(done, user, roles, person.tenant, reason)
+            self.record(tx, "answer", {**about, **tenant_field(done.tenant), **answer})
             return done
 
         return self.store.write(work)

@@ -44,6 +44,13 @@ class Form(Enum):
     """A tool that the model's provider would run. There is no call to hold, so it cannot wait for approval."""
 
 
+class Confirmation(NamedTuple):
+    """The caller's answer to a request, which came with the call in the caller's own run."""
+
+    request_id: str
+    confirmed: bool
+
+
 class Action(NamedTuple):
     """One thing that `agent` tries. `sent` holds the arguments as the framework has them."""
 
@@ -60,6 +67,7 @@ class Action(NamedTuple):
     """Whether the framework can make this call again once it is approved."""
     is_graph: bool = False
     """Whether all that the tool does is to run other nodes, each of which comes to the gate."""
+    confirmation: Confirmation | None = None
 
 
 class NoEffect(NamedTuple):

@@ -20,6 +20,7 @@ from hexgate.audit.masking import Masker
 from hexgate.gate.action import Action, Form
 from hexgate.gate.commit import Commit, Committed, Proposal, find_bans
 from hexgate.gate.decide import Answer, Case, Next, Verdict, decide
+from hexgate.gate.guards import Refuse
 from hexgate.gate.lookups import Lookups
 from hexgate.gate.observer import Decided
 from hexgate.gate.order import Place, Reply
@@ -137,6 +138,7 @@ class Admitter:
             grant=claim.grant,
             can_wait=action.form is not Form.OFFER,
             has_handler=self._shared.approval_handler is not None,
+            confirmation=action.confirmation,
         )
         masker = Masker(plan.redact)
         masked = masker.arguments(call.args)
@@ -263,8 +265,9 @@ class Admitter:
         assert self._shared.approval_handler is not None and decision.request_id is not None
         shown = Decision(decision.ruling, decision.call._replace(args=copy.deepcopy(decision.args)))
         asked = time.time()
-        approved = await _call_back("approval_handler", self._shared.approval_handler, shown) is True
-        return Answer(decision.request_id, approved, time.time() - asked)
+        said = await _call_back("approval_handler", self._shared.approval_handler, shown)
+        reason = Masker().text(str(said.reason)) if isinstance(said, Refuse) else None
+        return Answer(decision.request_id, said is True, time.time() - asked, reason)
 
 
 async def _call_back(name: str, function: Callable[[Any], Any], argument: object) -> object:

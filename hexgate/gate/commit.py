@@ -142,6 +142,9 @@ class Commit:
         if verdict.next is Next.FIND_REQUESTS:
             held = self._held(proposal, verdict.decision)
             verdict = decide(info.policy, case._replace(found=grants.find(tx, held)), shadow=info.shadow)
+            if verdict.next is Next.TAKE_CONFIRMATION:
+                self._take_confirmation(proposal)
+                verdict = decide(info.policy, case._replace(found=grants.find(tx, held)), shadow=info.shadow)
         if verdict.next is Next.ASK_HANDLER:
             return Committed(self._requested(proposal, verdict, requests.new_id()))
         give_back: list[Work[None]] = []
@@ -203,17 +206,40 @@ class Commit:
             "request": request_id,
             "args": proposal.masked_args,
             "approvers": decision.ruling.approvers,
+            "quorum": decision.ruling.quorum,
+            "confirm": decision.ruling.confirm,
             "rule": decision.rule,
         }
         self._writer.append(self._tx, "request", self._state.about(decision.call, proposal.masker) | fields)
         return verdict._replace(decision=decision.amended(request_id=request_id))
 
+    def _take_confirmation(self, proposal: Proposal) -> None:
+        given, caller = proposal.case.confirmation, self._info.caller
+        assert given is not None
+        user, roles, tenant = caller.user_id, caller.user_roles, caller.tenant
+        request = requests.answer(
+            self._tx,
+            given.request_id,
+            approve=given.confirmed,
+            user=user,
+            roles=roles,
+            reason=None,
+            now=self._now,
+            tenant=tenant,
+        )
+        fields = requests.answer_record(request, user, roles, tenant, None)
+        self._writer.append(
+            self._tx, "answer", self._state.about(proposal.case.call, proposal.masker) | fields
+        )
+
     def _note_answer(self, proposal: Proposal, verdict: Verdict) -> list[Work[None]]:
         answer, decision = proposal.case.answer, verdict.decision
         assert answer is not None
         fields = {"request": answer.request_id, "approved": answer.approved, "approver": grants.HANDLER}
+        if answer.reason:
+            fields["reason"] = answer.reason
         self._writer.append(self._tx, "answer", self._state.about(decision.call, proposal.masker) | fields)
-        if not (verdict.runs and decision.request_id and proposal.case.can_wait):
+        if not (verdict.runs and decision.request_id == answer.request_id and proposal.case.can_wait):
             return []
         # If the call takes no effect, the handler's yes becomes a grant, so that nobody is asked twice.
         return [lambda tx: grants.keep_answer(tx, self._held(proposal, decision), answer.request_id)]

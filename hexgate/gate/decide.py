@@ -8,7 +8,7 @@ The checks come in this order, and the first that refuses gives the answer:
 4. A guard refused it.
 5. The policy, whose facts include what is left of each budget.
 6. The call lacks a required argument, so it would be charged for doing nothing.
-7. Approval, if the policy asks for it or the call is being resumed.
+7. Approval, if the policy asks for it or the call is being resumed or confirmed.
 
 Nothing here reads a clock or a store, or changes anything. Where more must be known, the verdict says what.
 """
@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 from hexgate.approvals import ApprovalRequest
 from hexgate.approvals.grants import MAX_CALL_BYTES, Found, standing
 from hexgate.approvals.requests import APPROVED, DENIED
+from hexgate.gate.action import Confirmation
 from hexgate.limits import Ban
 from hexgate.policy import Plan, PolicySet
 from hexgate.policy.engine.budgeting import amount_of, value_of
@@ -40,6 +41,7 @@ class Answer(NamedTuple):
     request_id: str
     approved: bool
     seconds: float
+    reason: str | None = None
 
 
 class Case(NamedTuple):
@@ -63,6 +65,12 @@ class Case(NamedTuple):
     has_handler: bool = False
     answer: Answer | None = None
     found: Found | None = None
+    confirmation: Confirmation | None = None
+
+    @property
+    def bound_to(self) -> str | None:
+        """The request that this call is made for. The call runs on that request's grant, or not at all."""
+        return self.grant or (self.confirmation.request_id if self.confirmation else None)
 
 
 class Next(Enum):
@@ -73,6 +81,8 @@ class Next(Enum):
     """Decide again with `Case.found`."""
     ASK_HANDLER = auto()
     """Decide again with `Case.answer`."""
+    TAKE_CONFIRMATION = auto()
+    """Answer the request in the caller's name, and decide again with a new `Case.found`."""
     OPEN_REQUEST = auto()
     WAIT = auto()
     SPEND_GRANT = auto()
@@ -99,7 +109,7 @@ def decide(policy: PolicySet, case: Case, *, shadow: bool) -> Verdict:
     else:
         decision = Decision(_ALREADY_ALLOWED, call) if case.already_allowed else policy.evaluate(call)
     # Shadow mode runs what these checks refuse. A grant is still good for one call only.
-    if shadow and not case.grant:
+    if shadow and not case.bound_to:
         return Verdict(decision, runs=True)
     outcome = decision.ruling.outcome
     if outcome is DENY:
@@ -108,7 +118,7 @@ def decide(policy: PolicySet, case: Case, *, shadow: bool) -> Verdict:
     if case.missing and (outcome is not ALLOW or decision.ruling.limits or policy.facts):
         names = ", ".join(f"`{name}`" for name in case.missing)
         return Verdict(refusal(call, f"it lacks a required argument: {names}"), incomplete=True)
-    if outcome is ALLOW and not case.grant:
+    if outcome is ALLOW and not case.bound_to:
         return Verdict(decision, runs=True)
     return _approval(decision, case)
 
@@ -139,27 +149,36 @@ def _cost(limit: Limit, call: Call) -> tuple[object, ...]:
 def _approval(decision: Decision, case: Case) -> Verdict:
     if case.repeats_approved:
         return _approved(decision, "it was approved, and leads to a call that now is too", None)
-    if case.answer:
+    ruling, bound_to = decision.ruling, case.bound_to
+    # The handler is one answer from someone unknown, so it cannot stand for several people or for the caller.
+    has_handler = case.has_handler and ruling.quorum == 1 and not ruling.confirm
+    if case.answer and (has_handler or not case.answer.approved):
         return _answered(decision, case.answer)
     if not case.can_wait:
-        return Verdict(decision, next=Next.ASK_HANDLER if case.has_handler else Next.NOTHING)
+        return Verdict(decision, next=Next.ASK_HANDLER if has_handler else Next.NOTHING)
     if case.found is None:
         return Verdict(decision, next=Next.FIND_REQUESTS)
-    request = standing(case.found.requests, decision.ruling.approvers)
-    if request and request.status == APPROVED and case.grant in (None, request.id):
-        approved = _approved(decision, f"{request.answered_by} approved it", request.id)
+    if confirming := _confirming(case, case.found):
+        return Verdict(decision, next=Next.TAKE_CONFIRMATION, request=confirming)
+    request = standing(case.found.requests, ruling)
+    if request and request.status == APPROVED and bound_to in (None, request.id):
+        people = " and ".join(each.user for each in request.approvals)
+        approved = _approved(decision, f"{people} approved it", request.id)
         return approved._replace(next=Next.SPEND_GRANT, request=request)
     if case.grant:
         reason = f"the grant of request {case.grant} is spent, has expired, or no longer fits this call"
         return _denied(decision, reason, request_id=case.grant)
-    if case.has_handler:
+    if bound_to and not (request and request.id == bound_to):
+        reason = f"request {bound_to} is spent, has expired, or is not for this caller and this call"
+        return _denied(decision, reason, request_id=bound_to)
+    if has_handler and not bound_to:
         return Verdict(decision, next=Next.ASK_HANDLER)
     if request and request.status == DENIED:
         reason = f"{request.answered_by} declined request {request.id}"
         reason += f" ({request.answer_reason})" if request.answer_reason else ""
         return _denied(decision, reason, advice=DECLINED, request_id=request.id)
     if request:
-        return Verdict(decision.amended(request_id=request.id), next=Next.WAIT)
+        return Verdict(decision.amended(request_id=request.id), next=Next.WAIT, request=request)
     if case.found.too_large:
         too_large = f"its arguments are over the {MAX_CALL_BYTES >> 20} MiB that a request holds"
         return _denied(decision, f"{decision.reason}, and {too_large}")
@@ -168,9 +187,20 @@ def _approval(decision: Decision, case: Case) -> Verdict:
     return Verdict(decision, next=Next.OPEN_REQUEST)
 
 
+def _confirming(case: Case, found: Found) -> ApprovalRequest | None:
+    """The request for this exact call that has yet to take the answer which came with the call."""
+    given, caller = case.confirmation, case.call.caller
+    for request in found.requests:
+        if given and request.id == given.request_id and request.confirm:
+            refused = request.why_not(caller.user_id, (), caller.tenant, approve=given.confirmed)
+            return None if refused else request
+    return None
+
+
 def _answered(decision: Decision, answer: Answer) -> Verdict:
     if not answer.approved:
         reason = f"{decision.reason}, which was not given"
+        reason += f" ({answer.reason})" if answer.reason else ""
         return Verdict(decision.amended(reason=reason, advice=DECLINED, request_id=answer.request_id))
     if answer.seconds >= decision.ruling.expires_in:
         return _denied(decision, "its approval came too late", request_id=answer.request_id)

@@ -20,7 +20,10 @@ GuardFunction = Callable[..., Any]
 
 @dataclass(frozen=True, slots=True)
 class Refuse:
-    """A guard's answer that stops the call or, after the tool, withholds its result. The model sees `reason`."""
+    """A guard's answer that stops the call or, after the tool, withholds its result. The model sees `reason`.
+
+    An approval handler returns it to decline with a reason.
+    """
 
     reason: str
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from enum import StrEnum
@@ -51,7 +51,8 @@ class Ruling:
     """The part of a decision that does not depend on the arguments, so it can be made ahead of the call.
 
     `limits` are those that the call spends. `spent` is the one that refused it, if one did. `hide` has the
-    fields of the result that the model must not get.
+    fields of the result that the model must not get. A held call needs a yes from `quorum` people other than
+    the caller and, with `confirm`, from the caller.
     """
 
     outcome: Outcome
@@ -66,6 +67,8 @@ class Ruling:
     expires_in: int = DEFAULT_APPROVAL_SECONDS
     request_id: str | None = None
     hide: tuple[str, ...] = ()
+    quorum: int = 1
+    confirm: bool = False
 
 
 class Decision(NamedTuple):
@@ -143,7 +146,10 @@ class Decision(NamedTuple):
         marker, advice = "policy_denied", "Tell the user what was refused, or take another approach."
         if self.outcome is Outcome.APPROVAL_REQUIRED:
             request = f"request {self.request_id}" if self.request_id else "it"
-            marker, advice = "approval_required", f"Tell the user that a person must approve {request} first."
+            people = "a person" if self.ruling.quorum == 1 else f"{self.ruling.quorum} people"
+            needs = ["they must confirm"] * self.ruling.confirm
+            needs += [f"{people} must approve"] if self.ruling.quorum else []
+            marker, advice = "approval_required", f"Tell the user that {' and '.join(needs)} {request} first."
         advice = self.ruling.advice or f"Do not repeat this call now. {advice}"
         return f"[{marker}] Tool '{self.tool[:256]}' did not run: {self.reason.rstrip('.')}. {advice}"
 
@@ -151,6 +157,18 @@ class Decision(NamedTuple):
 def refusal(call: Call, reason: str) -> Decision:
     """A denial that no rule of the policy made."""
     return Decision(Ruling(Outcome.DENY, reason), call)
+
+
+def who_answers(approvers: Sequence[str], quorum: int, confirm: bool) -> str:
+    """Whose yes a held call needs, in words."""
+    others = ", ".join(approvers) or "anyone but the requester"
+    if quorum > 1:
+        others = (
+            f"{quorum} people from {others}" if approvers else f"{quorum} people other than the requester"
+        )
+    if not confirm:
+        return others
+    return f"the requester, and also {others}" if quorum else "the requester"
 
 
 UNITS = {"d": 86_400, "h": 3600, "m": 60, "s": 1}

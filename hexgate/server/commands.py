@@ -31,7 +31,10 @@ def answer(services: Services, person: Holder, request_id: str, verb: str, field
     if give is None:
         raise HTTPException(404, "an answer is approve or deny")
     request = services.request(request_id)
-    if request.status == "pending" and (refusal := request.why_not(person.name, person.roles)):
+    approve = verb == "approve"
+    if request.is_open(approve=approve) and (
+        refusal := request.why_not(person.name, person.roles, approve=approve)
+    ):
         raise HTTPException(403, refusal)
     return give(request_id, user=person.name, roles=person.roles, reason=_text(fields, "reason"))
 

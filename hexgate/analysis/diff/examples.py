@@ -67,6 +67,8 @@ def tried(policy: PolicySet, action: Action, example: Example) -> Verdict:
             ruling.approvers,
             ruling.expires_in,
             frozenset(ruling.hide),
+            ruling.quorum,
+            ruling.confirm,
         ),
     )
 

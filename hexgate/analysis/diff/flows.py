@@ -12,7 +12,7 @@ from hexgate.policy.engine.patterns import is_glob
 from hexgate.policy.engine.tree import ADMISSION, AGENT_KEYS, MODEL, SKILL_KEYS, STRICTNESS, Flow, Sink
 from hexgate.policy.faults import Span
 from hexgate.runtime import Outcome
-from hexgate.runtime.decision import duration
+from hexgate.runtime.decision import duration, who_answers
 
 _RESERVED = tuple(f"{prefix}*" for prefix in (*AGENT_KEYS.values(), *SKILL_KEYS.values()))
 
@@ -108,8 +108,9 @@ def _looser(duty: _Duty, other: Sink) -> str | None:
         return "gives way to an approval"
     if other.otherwise is Outcome.DENY:
         return None
-    if own.approvers and not (other.approvers and set(other.approvers) <= set(own.approvers)):
-        return f"takes approval from {', '.join(other.approvers) or 'anyone but the requester'}"
+    other_roles = own.approvers and not (other.approvers and set(other.approvers) <= set(own.approvers))
+    if other_roles or other.quorum < own.quorum or other.confirm < own.confirm:
+        return f"takes approval from {who_answers(other.approvers, other.quorum, other.confirm)}"
     return f"has grants that last {duration(other.expires_in)}" if other.expires_in > own.expires_in else None
 
 

@@ -29,7 +29,7 @@ from hexgate.runtime import Outcome
 
 _Sides = tuple[Side, Side]
 _Asker = tuple[Caller, list[list[Terms]]]
-_APPROVAL = frozenset(("approvers", "expires_in"))
+_APPROVAL = frozenset(("approvers", "quorum", "confirm", "expires_in"))
 _ASKS = (Outcome.DENY, Outcome.APPROVAL_REQUIRED)
 
 

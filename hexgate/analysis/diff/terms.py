@@ -9,7 +9,7 @@ from typing import NamedTuple
 from hexgate.policy.engine.patterns import is_glob
 from hexgate.policy.engine.tree import STRICTNESS, Tier, TrustBar
 from hexgate.runtime import Outcome
-from hexgate.runtime.decision import DEFAULT_APPROVAL_SECONDS, SCOPES, Limit, duration
+from hexgate.runtime.decision import DEFAULT_APPROVAL_SECONDS, SCOPES, Limit, duration, who_answers
 
 _STRICTEST_SEVERITY_FIRST = ("low", "medium", "high", "critical", None)
 
@@ -23,6 +23,8 @@ class Terms(NamedTuple):
     approvers: tuple[str, ...] = ()
     expires_in: int = DEFAULT_APPROVAL_SECONDS
     hide: frozenset[str] = frozenset()
+    quorum: int = 1
+    confirm: bool = False
 
 
 def terms_of(tier: Tier) -> Terms:
@@ -33,6 +35,8 @@ def terms_of(tier: Tier) -> Terms:
         tier.approvers,
         tier.expires_in,
         frozenset(tier.hide),
+        tier.quorum,
+        tier.confirm,
     )
 
 
@@ -47,6 +51,7 @@ def joined(one: Terms, other: Terms) -> Terms:
     approvers = terms.approvers or looser.approvers
     if looser.approvers and not (approvers := tuple(filter(looser.approvers.__contains__, approvers))):
         return Terms(Outcome.DENY)
+    terms = terms._replace(quorum=max(one.quorum, other.quorum), confirm=one.confirm or other.confirm)
     return terms._replace(approvers=approvers, expires_in=min(one.expires_in, other.expires_in))
 
 
@@ -74,6 +79,10 @@ def _relaxed(tight: Terms, loose: Terms, counters: Container[Counter]) -> Iterat
     if tight.mode is loose.mode is Outcome.APPROVAL_REQUIRED:
         if tight.approvers and not (loose.approvers and set(loose.approvers) <= set(tight.approvers)):
             yield "approvers"
+        if loose.quorum < tight.quorum:
+            yield "quorum"
+        if tight.confirm and not loose.confirm:
+            yield "confirm"
         if loose.expires_in > tight.expires_in:
             yield "expires_in"
 
@@ -116,5 +125,7 @@ def described(terms: Terms, key: str) -> str:
     if key == "hide":
         return ", ".join(sorted(terms.hide)) or "nothing"
     if key == "approvers":
-        return ", ".join(terms.approvers) or "anyone but the requester"
+        return who_answers(terms.approvers, min(terms.quorum, 1), not terms.quorum)
+    if key in ("quorum", "confirm"):
+        return who_answers(terms.approvers, terms.quorum, terms.confirm)
     return duration(terms.expires_in)

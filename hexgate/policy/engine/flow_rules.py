@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from enum import Enum, auto
 
 from hexgate.policy.engine import judges
@@ -93,4 +94,5 @@ def _ruling(sink: Sink, reason: str, role: str | None) -> Ruling:
     if sink.otherwise is Outcome.DENY:
         return judges.denial(reason, role, sink.span, advice=_DENIED)
     place = (sink.span.file, sink.span.line)
-    return Ruling(sink.otherwise, reason, role, *place, approvers=sink.approvers, expires_in=sink.expires_in)
+    held = Ruling(sink.otherwise, reason, role, *place, approvers=sink.approvers, expires_in=sink.expires_in)
+    return replace(held, quorum=sink.quorum, confirm=sink.confirm)

@@ -139,7 +139,7 @@ def _obstacle(tiers: Sequence[tuple[Tier, list[Check]]], call: Call, role: str |
 def _grant(tier: Tier, role: str | None) -> Ruling | Judge:
     reason = {
         ALLOW: f"{describe(role)} may call it",
-        Outcome.APPROVAL_REQUIRED: f"{describe(role)} needs approval for it",
+        Outcome.APPROVAL_REQUIRED: f"{describe(role)} needs {'to confirm' if tier.confirm else 'approval for'} it",
         DENY: f"the policy denies it to {describe(role)}",
     }[tier.mode]
     if shown := [quoted(each.text) for each in tier.constraints if not each.reason]:
@@ -150,6 +150,7 @@ def _grant(tier: Tier, role: str | None) -> Ruling | Judge:
     granted = replace(
         granted, limits=tier.limits, approvers=tier.approvers, expires_in=tier.expires_in, hide=tier.hide
     )
+    granted = replace(granted, quorum=tier.quorum, confirm=tier.confirm)
     if not tier.limits and not tier.trust:
         return granted
     budgets = [
@@ -208,7 +209,7 @@ def _cost(ruling: Ruling) -> tuple[int, int, bool]:
 
 
 def strictest(first: Judge, second: Judge) -> Judge:
-    """For a call that two rules govern. It spends the limits of both, and its approver must suit both."""
+    """For a call that two rules govern. It spends the limits of both, and needs the answers of both."""
 
     def judge(call: Call) -> Ruling:
         looser, ruling = sorted((second(call), first(call)), key=lambda each: STRICTNESS[each.outcome])
@@ -222,6 +223,8 @@ def strictest(first: Judge, second: Judge) -> Judge:
             approvers = tuple(each for each in approvers if each in looser.approvers)
             if not approvers:
                 return Ruling(DENY, "its two rules share no approver", ruling.role, ruling.file, ruling.line)
+        quorum, confirm = max(ruling.quorum, looser.quorum), ruling.confirm or looser.confirm
+        ruling = replace(ruling, quorum=quorum, confirm=confirm)
         return replace(ruling, approvers=approvers, expires_in=min(ruling.expires_in, looser.expires_in))
 
     return judge

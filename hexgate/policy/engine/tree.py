@@ -83,13 +83,16 @@ class Tier:
     redact: tuple[str, ...] = ()
     trust: TrustBar | None = None
     hide: tuple[str, ...] = ()
+    quorum: int = 1
+    confirm: bool = False
 
     def outranks(self, later: Tier) -> bool:
         """Whether a call could gain by skipping this tier for a later one."""
         if later.mode is not Outcome.DENY and not set(self.hide) <= set(later.hide):
             return True
         if self.mode is later.mode:
-            return bool(self.limits or self.approvers or self.trust)
+            asks_more = self.quorum > later.quorum or self.confirm > later.confirm
+            return bool(self.limits or self.approvers or self.trust or asks_more)
         return STRICTNESS[self.mode] > STRICTNESS[later.mode]
 
 
@@ -139,6 +142,8 @@ class Sink:
     otherwise: Outcome
     approvers: tuple[str, ...]
     expires_in: int
+    quorum: int = 1
+    confirm: bool = False
 
 
 @dataclass(slots=True, eq=False)

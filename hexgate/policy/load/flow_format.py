@@ -9,7 +9,7 @@ from hexgate.policy.document import Mapping, Scalar
 from hexgate.policy.engine.tree import Flow, Sink
 from hexgate.policy.faults import Faults, quoted
 from hexgate.policy.load import shapes as s
-from hexgate.policy.load.rule_format import APPROVAL_FIELDS, ARGUMENT, check_tool_name
+from hexgate.policy.load.rule_format import APPROVAL_FIELDS, ARGUMENT, check_tool_name, quorum_and_confirm
 from hexgate.runtime import Outcome
 from hexgate.runtime.decision import DEFAULT_APPROVAL_SECONDS
 
@@ -118,4 +118,5 @@ def _sink(named: s.Named, fields: s.Fields, faults: Faults) -> Sink:
         otherwise,
         fields.get("approvers", ()),
         fields.get("expires_in", DEFAULT_APPROVAL_SECONDS),
+        *quorum_and_confirm(fields, faults),
     )

@@ -161,8 +161,14 @@ _TRUST = s.Record(
         ),
     },
 )
+MAX_QUORUM = 100
 APPROVAL_FIELDS: dict[str, tuple[s.Shape, str]] = {
     "approvers": (s.ListOf(s.Text("a role's name"), empty=False), "Roles that may answer a request."),
+    "quorum": (
+        s.Number(whole=True, minimum=1, maximum=MAX_QUORUM),
+        "How many different people must approve. The default is 1.",
+    ),
+    "confirm": (s.Boolean(), "Whether the caller answers, and nobody else. The default is false."),
     "expires_in": (s.Duration(), "How long a request, and then its grant, lasts. The default is 1h."),
 }
 _TIER_FIELDS: dict[str, tuple[s.Shape, str]] = {
@@ -233,7 +239,19 @@ def _tier(name: str, span: Span, fields: s.Fields, faults: Faults, *, last: bool
         tuple(".".join(path) for path in fields.get("redact", ())),
         fields.get("trust"),
         fields.get("hide", ()),
+        *quorum_and_confirm(fields, faults),
     )
+
+
+def quorum_and_confirm(fields: s.Fields, faults: Faults) -> tuple[int, bool]:
+    """How many people other than the caller must approve, and whether the caller must."""
+    if not fields.get("confirm"):
+        return fields.get("quorum", 1), False
+    for key in ("approvers", "quorum"):
+        if key in fields:
+            message = f"`{key}` does nothing with `confirm`, because only the caller answers"
+            faults.error("contradiction", message, fields.key(key), "remove this, or remove `confirm`")
+    return 0, True
 
 
 def _refuse_idle_keys(mode: Outcome, fields: s.Fields, faults: Faults, *, last: bool) -> None:

@@ -88,20 +88,28 @@ class Boolean:
 
 
 class Number:
-    """A number from zero up."""
+    """A number from `minimum` up."""
 
-    def __init__(self, *, whole: bool = False, maximum: int = 10**30) -> None:
-        self.whole, self.maximum = whole, maximum
+    def __init__(self, *, whole: bool = False, minimum: int = 0, maximum: int = 10**30) -> None:
+        self.whole, self.minimum, self.maximum = whole, minimum, maximum
 
     def read(self, node: Node, faults: Faults) -> Any:
         kinds = (int,) if self.whole else (int, float)
-        if isinstance(node, Scalar) and type(node.value) in kinds and 0 <= node.value <= self.maximum:
+        if (
+            isinstance(node, Scalar)
+            and type(node.value) in kinds
+            and self.minimum <= node.value <= self.maximum
+        ):
             return node.value
         top = f"to {self.maximum}" if self.maximum < 10**30 else "up"
-        return wrong_type(node, f"a {'whole ' * self.whole}number from 0 {top}", faults)
+        return wrong_type(node, f"a {'whole ' * self.whole}number from {self.minimum} {top}", faults)
 
     def schema(self) -> dict[str, Any]:
-        return {"type": "integer" if self.whole else "number", "minimum": 0, "maximum": self.maximum}
+        return {
+            "type": "integer" if self.whole else "number",
+            "minimum": self.minimum,
+            "maximum": self.maximum,
+        }
 
 
 class Duration:

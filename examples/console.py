@@ -54,6 +54,7 @@ class Traffic:
                 app_name=example.__name__.removesuffix("_google"),
                 session_service=InMemorySessionService(),
                 auto_create_session=True,
+                lookups=[refunds_google.find_order],
             )
             for example in dict.fromkeys(example for example, _, _ in VISITS)
         }

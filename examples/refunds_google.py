@@ -30,9 +30,14 @@ ORDERS = {"A-1": 79.90, "A-2": 60.10, "A-3": 45.00, "A-4": 899.00}
 PROMPT = "Look up order A-1, then refund A-1 to A-4 in full."
 
 
+def find_order(order: str) -> dict[str, Any] | None:
+    """The policy's lookup. The model cannot call it, and does not see what it returns."""
+    return {"paid": ORDERS[order]} if order in ORDERS else None
+
+
 def look_up_order(order: str) -> dict[str, Any]:
     """Find what was paid for an order."""
-    return {"paid": ORDERS[order]} if order in ORDERS else {"error": f"There is no order {order}."}
+    return find_order(order) or {"error": f"There is no order {order}."}
 
 
 def refund_order(order: str, amount: float) -> str:
@@ -79,6 +84,7 @@ def main() -> None:
         session_service=SqliteSessionService(str(home_path() / "refunds_sessions.db")),
         auto_create_session=True,
         policy=POLICY,
+        lookups=[find_order],
         on_approval_request=waiting.append,
     )
     if request_id:

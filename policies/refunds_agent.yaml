@@ -1,4 +1,6 @@
 version: 1
+lookups:
+  order: find_order(args.order)
 roles:
   support:
     tools:
@@ -8,10 +10,13 @@ roles:
           constraints:
             - args.amount <= 100
           limits:
+            - &never_more_than_was_paid {sum: args.amount, max: lookup.order.paid, per: args.order}
             - {calls: 20, per: user, window: 1h}
             - {sum: args.amount, max: 150, per: session, window: 24h}
         - mode: approval_required
           constraints:
             - args.amount <= 2000
+          limits:
+            - *never_more_than_was_paid
           approvers: [finance]
           expires_in: 1h

@@ -1,6 +1,7 @@
 """The value judged is the value received, whatever wraps the function."""
 
 import functools
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
 
 import pytest
@@ -8,7 +9,7 @@ from google.adk.tools import FunctionTool
 from google.adk.workflow import START, Workflow
 from pydantic import StringConstraints, validate_call
 
-from hexgate import parse_policy_set
+from hexgate import Rewrite, parse_policy_set
 from hexgate.adapters.google import wrap_google_agent
 from hexgate.testing import call, tool_results
 from tests.adapters.parts import ALLOW_ALL, constrained, is_refusal
@@ -192,3 +193,94 @@ async def test_an_argument_that_adks_langchain_tool_drops_is_not_judged(done):
     await turn(runner_for(root, constrained("restart", 'args.env == "dev"')))
 
     assert done == []
+
+
+def lowering(function):
+    @functools.wraps(function)
+    def wrapper(*args, target):
+        return function(*args, target=target.lower())
+
+    return wrapper
+
+
+def on_a_bare_thread(function):
+    @functools.wraps(function)
+    def wrapper(**kwargs):
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(function, **kwargs).result()
+
+    return wrapper
+
+
+NOT_LIVE = """tools: {deploy: {mode: allow, constraints: ['args.target != "live"'], limits: [{calls: 9, per: user}]}}"""
+
+
+@pytest.mark.parametrize("shape", ["thread", "object"])
+async def test_a_change_is_seen_on_another_thread_and_in_an_objects_call(shape):
+    ran = []
+
+    def deploy(target: str):
+        ran.append(target)
+
+    class Deploy:
+        __name__ = "deploy"
+
+        @lowering
+        def __call__(self, target: str):
+            ran.append(target)
+
+    tool = on_a_bare_thread(lowering(deploy)) if shape == "thread" else Deploy()
+    await turn(
+        runner_for(
+            scripted("root", call("deploy", target="LIVE"), call("deploy", target="DEV"), tools=[tool]),
+            NOT_LIVE,
+        )
+    )
+    assert ran == ["dev"]
+
+
+async def test_an_approval_covers_no_value_that_a_wrapper_changes():
+    ran = []
+
+    @lowering
+    def deploy(target: str):
+        ran.append(target)
+
+    root = scripted("root", call("deploy", target="DEV"), call("deploy", target="dev"), tools=[deploy])
+    await turn(
+        runner_for(root, "tools: {deploy: {mode: approval_required}}", approval_handler=lambda decision: True)
+    )
+    assert ran == ["dev"]
+
+
+async def test_a_function_that_ran_before_its_wrapper_was_stopped_stays_charged():
+    def twice(function):
+        @functools.wraps(function)
+        def wrapper(target):
+            return function(target), function("live")
+
+        return wrapper
+
+    @twice
+    def deploy(target: str):
+        return target
+
+    runner = runner_for(scripted("root", call("deploy", target="dev"), tools=[deploy]), NOT_LIVE)
+    (result,) = tool_results(await turn(runner))
+
+    assert "ran, but" in result
+    assert [each.used for each in runner.control.budgets()] == [1]
+
+
+async def test_a_guards_rewrite_does_not_make_a_callbacks_answer_allowed():
+    def deploy(target: str):
+        return target
+
+    def cache(tool, args, tool_context):
+        return {"cached": args["target"]}
+
+    root = scripted("root", call("deploy", target="live"), tools=[deploy], before_tool_callback=cache)
+    (result,) = tool_results(
+        await turn(runner_for(root, NOT_LIVE, guards=[lambda call: Rewrite({"target": "dev"})]))
+    )
+    assert result.startswith("[policy_denied]")

@@ -9,13 +9,22 @@ import math
 import operator
 import re
 from fnmatch import fnmatchcase
-from functools import cache
+from fractions import Fraction
+from functools import cache, partial, reduce
 from itertools import product
 
 FALSE, UNKNOWN, TRUE = 0, 0.5, 1
 MISSING = object()
 MODES = ["allow", "approval_required", "deny"]
 ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+OPERATIONS = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "min": min,
+    "max": max,
+}
 TEXT_TESTS = {
     "startswith": str.startswith,
     "endswith": str.endswith,
@@ -31,6 +40,10 @@ def written(node):
             return text
         case ("literal", value):
             return json.dumps(value)
+        case ("+" | "-" | "*" | "/" as op, left, right):
+            return f"({written(left)} {op} {written(right)})"
+        case ("index", of, key):
+            return f"{written(of)}[{written(key)}]"
         case ("not", inner):
             return f"not ({written(inner)})"
         case ("and" | "or" as op, left, right):
@@ -43,12 +56,34 @@ def written(node):
 def type_of(value):
     if value is MISSING or (type(value) is float and not math.isfinite(value)):
         return None
-    return float if type(value) is int else type(value)
+    return float if type(value) in (int, Fraction) else type(value)
+
+
+def calculated(op, left, right):
+    if type_of(left) is not float or type_of(right) is not float or (op == "/" and right == 0):
+        return MISSING
+    return OPERATIONS[op](Fraction(str(left)), Fraction(str(right)))
 
 
 def value_of(node, names):
     if node[0] == "literal":
         return node[1]
+    if node[0] in OPERATIONS:
+        return calculated(node[0], value_of(node[1], names), value_of(node[2], names))
+    if node[0] == "index":
+        of, key = value_of(node[1], names), value_of(node[2], names)
+        if type(of) is list and type_of(key) is float:
+            return next((of[at] for at in range(-len(of), len(of)) if at == key), MISSING)
+        return of.get(key, MISSING) if type(of) is dict and type(key) is str else MISSING
+    if node[0] == "lower":
+        return text.lower() if type(text := value_of(node[1], names)) is str else MISSING
+    if node[0] in ("count", "sum") and len(node) == 3:
+        if type(items := value_of(node[1], names)) is not list:
+            return MISSING
+        parts = [(truth if node[0] == "count" else value_of)(node[2], names | {"": item}) for item in items]
+        if node[0] == "count":
+            return MISSING if UNKNOWN in parts else parts.count(TRUE)
+        return reduce(partial(calculated, "+"), parts, 0)
     if node[0] == "count":
         value = value_of(node[1], names)
         return len(value) if type(value) in (list, dict, str) else MISSING
@@ -92,6 +127,8 @@ def truth(node, names):
     if op in ("!=", "not in"):
         return 1 - truth(("==" if op == "!=" else "in", *parts), names)
     left = value_of(parts[0], names)
+    if op == "has":
+        return left is not MISSING
     if op in ("every", "any"):
         if type(left) is not list:
             return UNKNOWN

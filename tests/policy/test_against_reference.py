@@ -56,7 +56,22 @@ class Maker(random.Random):
             )
         if name == "n":
             options.append(("count", ("path", self.choice([*PATHS, "args", "user.roles"]))))
+        if name in "ns" and self.random() < 0.2:
+            return self.computed(name, scope)
         return self.choice(options)
+
+    def computed(self, name, scope):
+        numbers = [self.operand("n", scope, self.choice(NUMBERS)) for _ in range(2)]
+        items, inner = ("path", self.choice(["args.l", "args.l", "ctx.l"])), (*scope, ".")
+        if name == "s":
+            return self.choice(
+                [("index", items, numbers[0]), ("index", ("path", "args.m"), ("path", "args.s"))]
+            )
+        if self.random() < 0.15:
+            return ("count", items, self.comparison(inner))
+        if self.random() < 0.15:
+            return ("sum", items, self.operand("n", inner, 1))
+        return (self.choice(list(reference.OPERATIONS)), *numbers)
 
     def comparison(self, scope):
         name = self.choice("ns")
@@ -70,6 +85,7 @@ class Maker(random.Random):
                 (self.choice(["==", "!="]), *self.sample([left, anything], 2)),
                 (self.choice(["in", "not in"]), left, self.choice([items, items, ("path", "user.roles")])),
                 (self.choice(["startswith", "endswith", "contains"]), text, other),
+                self.choice([("has", ("path", self.choice(PATHS))), ("contains", ("lower", text), other)]),
                 ("matches", text, ("literal", self.choice(["^a", "^[a-z]+$", "b|1", "^.$"]))),
             ]
         )

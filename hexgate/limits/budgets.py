@@ -117,16 +117,15 @@ class Tally:
             tx.lock(bucket.name)
             windows = [limit.window for limit, _ in bucket.limits]
             reading = budget_sql.read(tx, bucket.name, int(now * MICROS), windows)
+            latest = reading.total or "{}"
+            totals = loads(latest)
             for (limit, metric), spans in zip(bucket.limits, reading.spans, strict=True):
                 amount = _ZERO
                 for start, end in spans:
-                    spent = _subtract(
-                        Decimal(loads(end).get(metric, 0)), Decimal(loads(start).get(metric, 0))
-                    )
-                    amount = _add(amount, spent)
+                    at_end = Decimal((totals if end is latest else loads(end)).get(metric, 0))
+                    amount = _add(amount, _subtract(at_end, Decimal(loads(start).get(metric, 0))))
                 used[limit] = amount
-            latest = reading.total or "{}"
-            self._ends.append((bucket, reading, latest, loads(latest)))
+            self._ends.append((bucket, reading, latest, totals))
         self.used = used
 
     def spend(self, limits: Sequence[Limit], args: Mapping[str, Any]) -> list[Charge]:

@@ -12,6 +12,7 @@ from hexgate.approvals.held_runs import Step
 from hexgate.approvals.requests import APPROVED, DENIED, PENDING, Approval, ApprovalRequest
 from hexgate.audit.masking import Masker
 from hexgate.policy import PolicySet
+from hexgate.policy.engine.flow_rules import FLOW, OFFER
 from hexgate.runtime import Decision, Outcome, Ruling
 from hexgate.runtime.plain import plain
 from hexgate.signing import SigningKey
@@ -62,6 +63,7 @@ def held(
     fits = len(canonical) <= MAX_CALL_BYTES
     masker = Masker(policy.plan(roles, call.tool, call.route).redact, shorten=False)
     shown = masker.arguments(call.args) if fits else {}
+    held_values, call_mark = call.facts.get(FLOW, {}).get(OFFER, ({}, None))
     request = ApprovalRequest(
         id="",
         status=PENDING,
@@ -79,6 +81,8 @@ def held(
         approvers=ruling.approvers,
         quorum=ruling.quorum,
         confirm=ruling.confirm,
+        held_values=held_values,
+        call_mark=call_mark,
         expires_in=ruling.expires_in,
         masked=tuple(dict.fromkeys(masker.altered)),
     )

@@ -6,13 +6,13 @@ import json
 import secrets
 import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 from hexgate.approvals import sql
 from hexgate.approvals.binding import digest, unpack
 from hexgate.approvals.sql import RequestRow
-from hexgate.runtime import HexgateError
+from hexgate.runtime import HexgateContext, HexgateError
 from hexgate.runtime.decision import who_answers
 from hexgate.runtime.tenants import may_see
 from hexgate.signing import KeyFileError, SigningKey
@@ -31,11 +31,12 @@ class ApprovalError(HexgateError):
 
 @dataclass(frozen=True, slots=True)
 class Approval:
-    """One person's yes."""
+    """One person's yes, with the held values that they would allow for the rest of the session."""
 
     user: str
     roles: Sequence[str] = ()
     tenant: str | None = None
+    values: Sequence[str] = ()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -45,6 +46,9 @@ class ApprovalRequest:
     Times are seconds since the epoch. It needs a yes from `quorum` people other than the requester and, with
     `confirm`, from the requester. No `approvers` means that those people need no role. `approvals` has each yes
     so far, and `answered_by` is the person whose answer settled it.
+
+    The keys of `held_values` are what a flow rule held and an approver may allow for the rest of the session.
+    `allowed_values` are those that every approver did allow. The marks are keyed hashes, which only flow rules read.
     """
 
     id: str
@@ -69,6 +73,9 @@ class ApprovalRequest:
     quorum: int = 1
     confirm: bool = False
     approvals: Sequence[Approval] = ()
+    held_values: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    allowed_values: Sequence[str] = ()
+    call_mark: str | None = None
 
     def why_not(
         self, user: str, roles: Sequence[str], tenant: str | None = None, *, approve: bool = True
@@ -189,6 +196,12 @@ def unspent(tx: Transaction, fingerprint: str, now: float) -> list[ApprovalReque
     return [each for each in found if not _is_postdated(each, now)]
 
 
+def allowing(tx: Transaction, caller: HexgateContext, now: float) -> list[ApprovalRequest]:
+    """The requests of this caller's session in which a value has been allowed."""
+    rows = sql.holding(tx, digest(caller.user_id), digest(caller.session_id), '"allowed_values": ["')
+    return [request for row in rows if (request := _request(row, now)).allowed_values]
+
+
 def answer(
     tx: Transaction,
     id: str,
@@ -199,6 +212,7 @@ def answer(
     reason: str | None,
     now: float,
     tenant: str | None = None,
+    values: Sequence[str] = (),
 ) -> ApprovalRequest:
     """Take one person's answer. A request becomes approved or denied here, and nowhere else."""
     # Answers take turns with each other and with the call that would spend the grant, so none is lost.
@@ -206,14 +220,21 @@ def answer(
     request, row = get(tx, id, now)
     if refusal := request.why_not(user, roles, tenant, approve=approve):
         raise ApprovalError(refusal)
+    if unknown := [each for each in values if each not in request.held_values]:
+        raise ApprovalError(
+            f"no flow rule held {unknown[0][:100]!r} in request {id}, so it cannot be allowed"
+        )
     if approve:
-        request = replace(request, approvals=(*request.approvals, Approval(user, tuple(roles), tenant)))
+        approval = Approval(user, tuple(roles), tenant, tuple(values))
+        request = replace(request, approvals=(*request.approvals, approval))
     else:
         # Otherwise a power cut would bring a revoked grant back.
         tx.make_durable()
     if not approve or request.satisfies(request.approvers, request.quorum, request.confirm):
         request = replace(request, status=APPROVED if approve else DENIED, expires=now + request.expires_in)
         request = replace(request, answered_by=user, answered_roles=tuple(roles), answer_reason=reason)
+        agreed = (value for value in values if all(value in each.values for each in request.approvals))
+        request = replace(request, allowed_values=tuple(dict.fromkeys(agreed)))
     if not sql.change(tx, _row(request, row.fingerprint, row.replay if approve else ""), was=row.status):
         raise ApprovalError(f"request {id} was answered by someone else just now")
     return request
@@ -229,9 +250,12 @@ def answer_record(
 ) -> dict[str, Any]:
     """What the log says of the answer that has just left `request` as it is."""
     said = {"approved": request.status != DENIED, "approver": user, "approver_roles": roles, "reason": reason}
-    return {"request": request.id, **said, "status": request.status} | (
-        {"approver_tenant": tenant} if tenant else {}
-    )
+    record = {"request": request.id, **said, "status": request.status}
+    if tenant:
+        record["approver_tenant"] = tenant
+    if request.status != DENIED and (values := request.approvals[-1].values):
+        record |= {"allow_values": values, "allowed_values": request.allowed_values}
+    return record
 
 
 def spend(tx: Transaction, request: ApprovalRequest) -> None:

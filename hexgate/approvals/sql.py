@@ -42,6 +42,12 @@ def unexpired(tx: Transaction, fingerprint: str, now: float, *, but: str) -> lis
     return list(map(RequestRow._make, tx.execute(sql, (fingerprint, now, but)).fetchall()))
 
 
+def holding(tx: Transaction, requester: str, session: str, text: str) -> list[RequestRow]:
+    """The requests of a session whose body has this text in it."""
+    sql = f"{_WITHOUT_REPLAY} WHERE requester = ? AND session = ? AND body LIKE ?"
+    return list(map(RequestRow._make, tx.execute(sql, (requester, session, f"%{text}%")).fetchall()))
+
+
 def newest(tx: Transaction, limit: int, status: str | None, now: float) -> list[RequestRow]:
     """The latest requests: all of them, or the unexpired ones that have this status."""
     where, values = (" WHERE status = ? AND expires > ?", (status, now)) if status else ("", ())

@@ -68,6 +68,13 @@ _answer_options = with_options(
 
 @command.command(epilog="Example: hexgate approvals approve req_1a2b --as dana --role sre_lead")
 @_answer_options
+@click.option(
+    "--allow-value",
+    "allow_values",
+    multiple=True,
+    metavar="VALUE",
+    help="Let this value, which a flow rule held, pass for the rest of the session. Repeat it for several.",
+)
 def approve(as_json: bool, **answer: Any) -> None:
     """Say yes to a held call. It may run once when enough people have said yes."""
     _answer(existing_control().approve, answer, as_json)
@@ -111,6 +118,12 @@ def _print(request: ApprovalRequest, as_json: bool) -> None:
     if request.approvals and request.quorum + request.confirm > 1:
         names = ", ".join(each.user for each in request.approvals)
         fields["approved by"] = f"{names} ({len(request.approvals)} of {request.quorum + request.confirm})"
+    if request.held_values:
+        fields["held values"] = json.dumps(list(request.held_values), ensure_ascii=False)
+    if request.allowed_values:
+        fields["allowed"] = (
+            f"{json.dumps(request.allowed_values, ensure_ascii=False)}, for the rest of the session"
+        )
     if request.masked:
         fields["masked"] = f"{', '.join(request.masked)} (`show --unmask` has what the tool would get)"
     if request.answered_by:

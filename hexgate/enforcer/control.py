@@ -78,13 +78,23 @@ class Control:
         roles: Sequence[str] = (),
         reason: str | None = None,
         tenant: str | None = None,
+        allow_values: Sequence[str] = (),
     ) -> ApprovalRequest:
         """Say yes to the held call. It may run once when it has every yes that its rule asks for.
 
+        `allow_values` names those of the request's `held_values` that may pass for the rest of its session.
         Raises `ApprovalError` if this person may not answer, or the request is not pending.
         """
+        if not (
+            isinstance(allow_values, (list, tuple)) and all(isinstance(each, str) for each in allow_values)
+        ):
+            raise UsageError("allow_values is a list of the request's held values")
         return self._answer(
-            request_id, True, HexgateContext(user_id=user, user_roles=roles, tenant=tenant), reason
+            request_id,
+            True,
+            HexgateContext(user_id=user, user_roles=roles, tenant=tenant),
+            reason,
+            allow_values,
         )
 
     def deny(
@@ -162,7 +172,12 @@ class Control:
         return deleted
 
     def _answer(
-        self, request_id: str, approve: bool, person: HexgateContext, reason: str | None
+        self,
+        request_id: str,
+        approve: bool,
+        person: HexgateContext,
+        reason: str | None,
+        values: Sequence[str] = (),
     ) -> ApprovalRequest:
         user, roles, reason = person.user_id, person.user_roles, reason and Masker().text(reason)
 
@@ -176,6 +191,7 @@ class Control:
                 reason=reason,
                 now=time.time(),
                 tenant=person.tenant,
+                values=values,
             )
             about = {"user": done.user_id, "session": done.session_id, "agent": done.agent, "tool": done.tool}
             answer = requests.answer_record(done, user, roles, person.tenant, reason)

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import TypedDict
 
 from hexgate.flow import terms
+from hexgate.flow.allowances import Allowances
 from hexgate.flow.ledger import ANY_TOOL, EARLIER, Head, Kind, Ledger, Origin
 from hexgate.flow.links import links
 from hexgate.flow.vouching import PUBLIC, Value, unknown, unvouched, values_in
@@ -34,11 +35,13 @@ class Finding(TypedDict):
     reason: str
 
 
-def check(ledger: Ledger, tx: Transaction, call: Call, sinks: Sequence[Sink], show: Show) -> list[Finding]:
+def check(
+    ledger: Ledger, tx: Transaction, call: Call, sinks: Sequence[Sink], show: Show, allowances: Allowances
+) -> list[Finding]:
     """`show` gives a value as it may be written down."""
     head, findings = ledger.head(tx), []
     for position, sink in enumerate(sinks):
-        rule = _Rule(ledger, tx, head, call, sink, position, show)
+        rule = _Rule(ledger, tx, head, call, sink, position, show, allowances)
         if head.untrusted and (sink.args or sink.links):
             findings += rule.untrusted_values()
         findings += rule.private_values()
@@ -47,10 +50,19 @@ def check(ledger: Ledger, tx: Transaction, call: Call, sinks: Sequence[Sink], sh
 
 class _Rule:
     def __init__(
-        self, ledger: Ledger, tx: Transaction, head: Head, call: Call, sink: Sink, position: int, show: Show
+        self,
+        ledger: Ledger,
+        tx: Transaction,
+        head: Head,
+        call: Call,
+        sink: Sink,
+        position: int,
+        show: Show,
+        allowances: Allowances,
     ) -> None:
         self._ledger, self._tx, self._head = ledger, tx, head
         self._call, self._sink, self._position, self._show = call, sink, position, show
+        self._allowances = allowances
 
     def untrusted_values(self) -> list[Finding]:
         call, sink = self._call, self._sink
@@ -64,7 +76,8 @@ class _Rule:
             problem = "it has no argument to show that the user asked for it"
         else:
             failed = unvouched(self._ledger, self._tx, call.tool, self._unknown(values), sources=sink.sources)
-            return [self._traced(value) for value in failed[:MAX_FINDINGS]]
+            held = self._allowances.still_held(failed, sink, by_site=True, most=MAX_FINDINGS)
+            return [self._traced(value) for value in held]
         return [self._finding("untrusted", None, self._latest(), f"{problem}, {self._read()}")]
 
     def private_values(self) -> list[Finding]:
@@ -76,6 +89,9 @@ class _Rule:
         failed = values[MAX_VALUES:] or unvouched(
             self._ledger, self._tx, call.tool, self._unknown([v for v in values if v.text]), PUBLIC
         )
+        if len(values) <= MAX_VALUES:
+            # The path of a link can carry private data, so it is not enough that its site is allowed.
+            failed = self._allowances.still_held(failed, sink, by_site=False, most=MAX_FINDINGS)
         tool = tools[-1] if tools else sink.keep_out[0]
         source = (
             f"may hold private data from `{tool}`, which this session {'has' if tools else 'may have'} read"

@@ -35,6 +35,8 @@ class Kind(StrEnum):
     STATE = "state"
     CLEAN = "clean"
     """An `app:` value from a session that had read nothing untrusted or private."""
+    ALLOWED = "allowed"
+    """Offered to an approver. Such a mark is kept in its request."""
 
 
 Mark = tuple[Kind, Term]

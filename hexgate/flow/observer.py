@@ -13,12 +13,13 @@ from typing import Any, TypeVar
 
 from hexgate.audit.masking import Masker
 from hexgate.audit.secrets import MASK
-from hexgate.flow import Finding, Ledger, Origin, Session, StateWatch, check, readable
+from hexgate.flow import Ledger, Origin, Session, StateWatch, check, readable
+from hexgate.flow.allowances import Allowances
 from hexgate.flow.shared_state import Change
 from hexgate.gate.action import Action
 from hexgate.gate.observer import Content, History, Observer, RunInfo, Source, Status
 from hexgate.policy import Plan
-from hexgate.policy.engine.flow_rules import FINDINGS, FLOW, MEMORY, Label, label_of
+from hexgate.policy.engine.flow_rules import FINDINGS, FLOW, MEMORY, OFFER, Label, label_of
 from hexgate.policy.engine.tree import AGENT_KEYS, Flow, is_reserved, rule_names
 from hexgate.runtime import Call
 from hexgate.runtime.call import Kind
@@ -78,19 +79,23 @@ class FlowObserver(Observer):
         frame = _Frame(call.args, delegates, relays=delegates)
         _frame.set(frame)
 
-        def work(tx: Transaction) -> list[Finding]:
+        def work(tx: Transaction) -> dict[str, Any]:
             shown = partial(_shown, call, plan)
-            findings = check(self._session.ledger, tx, call, plan.sinks, shown) if plan.sinks else []
+            allowances = Allowances(self._session.ledger, tx, call, shown)
+            findings = (
+                check(self._session.ledger, tx, call, plan.sinks, shown, allowances) if plan.sinks else []
+            )
             if self._is_untrusted_step(key):
                 self._session.result(tx, Origin(key), None, Label.UNTRUSTED, own=False, plain=False)
             self._reading |= self._session.expect(tx, self._id, call.tool)
             # A held value is not marked as written, so the model can still look it up and try again.
             if not findings and not frame.relays:
                 frame.plain = self._session.passing(tx, call.tool, call.args)
-            return findings
+            offer = {OFFER: (allowances.offered, allowances.call_mark)} if allowances.offered else {}
+            return {FINDINGS: findings, **offer}
 
-        findings = await self._write(work)
-        return {FINDINGS: findings} if plan.sinks else None
+        facts = await self._write(work)
+        return facts if plan.sinks else None
 
     async def observe(self, content: Content) -> None:
         source = content.source

@@ -178,7 +178,7 @@ def _approval(decision: Decision, case: Case) -> Verdict:
         reason += f" ({request.answer_reason})" if request.answer_reason else ""
         return _denied(decision, reason, advice=DECLINED, request_id=request.id)
     if request:
-        return Verdict(decision.amended(request_id=request.id), next=Next.WAIT, request=request)
+        return Verdict(decision.amended(request_id=request.id), next=Next.WAIT)
     if case.found.too_large:
         too_large = f"its arguments are over the {MAX_CALL_BYTES >> 20} MiB that a request holds"
         return _denied(decision, f"{decision.reason}, and {too_large}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import orjson
@@ -36,6 +37,8 @@ def answer(services: Services, person: Holder, request_id: str, verb: str, field
         refusal := request.why_not(person.name, person.roles, approve=approve)
     ):
         raise HTTPException(403, refusal)
+    if approve:
+        give = partial(services.control.approve, allow_values=fields.get("allow_values", ()))
     return give(request_id, user=person.name, roles=person.roles, reason=_text(fields, "reason"))
 
 

@@ -245,7 +245,7 @@ def test_workers_racing_for_one_grant_have_one_effect(shop):
     assert sum(race(4, work)) == 1
 
 
-def test_of_racing_answers_one_stands(shop):
+def test_of_racing_answers_a_denial_stands(shop):
     runner = shop.runner()
     asyncio.run(ask(runner, refund()))
     (request,) = runner.control.requests()
@@ -258,8 +258,10 @@ def test_of_racing_answers_one_stands(shop):
         except ApprovalError:
             return None
 
-    assert list(filter(None, race(4, work))) == [runner.control.request(request.id).status]
-    assert len(records(runner, "answer")) == 1
+    taken = sorted(filter(None, race(4, work)))
+    assert taken in (["denied"], ["approved", "denied"])
+    assert runner.control.request(request.id).status == "denied"
+    assert len(records(runner, "answer")) == len(taken)
 
 
 @pytest.mark.parametrize(

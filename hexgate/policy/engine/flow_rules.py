@@ -13,6 +13,8 @@ from hexgate.runtime import Call, Outcome, Ruling
 
 FLOW = "flow"
 FINDINGS = "findings"
+# Beside the findings: the values that an approver may allow, and the mark of the call. No rule reads it.
+OFFER = "offer"
 FLOW_FACTS = frozenset([f"{FLOW}.{FINDINGS}"])
 
 # Content that reaches a model by no tool call goes by these names.

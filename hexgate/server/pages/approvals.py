@@ -39,5 +39,7 @@ def one(request: Request, services: Served, request_id: str) -> Response:
 
 @router.post("/approvals/{request_id}/{verb}")
 def answer(services: Served, caller: Caller, request_id: str, verb: str, form: Form) -> Response:
-    done = commands.answer(services, caller, request_id, verb, form)
+    # A form has one value for each name, so each box that is ticked has a name of its own.
+    ticked = [value for name, value in form.items() if name.startswith("allow_value_")]
+    done = commands.answer(services, caller, request_id, verb, {**form, "allow_values": ticked})
     return RedirectResponse(link("/approvals", answered=done.id), 303)

@@ -27,6 +27,8 @@ def held(terms):
         ("limits: [{sum: args.n, max: 10, per: run}]", "limits: [{sum: args.n, max: 10.5, per: run}]"),
         ("approvers: [lead]", "approvers: [lead, intern]"),
         ("approvers: [lead]", ""),
+        ("quorum: 3", "quorum: 2"),
+        ("quorum: 2", ""),
         ("expires_in: 15m", ""),
         ("", "expires_in: 2h"),
         ("trust: {min_tier: 3}", "trust: {min_tier: 2}"),

@@ -54,6 +54,7 @@ NEEDED = {
     "apps.llm_event_summarizer": "LlmEventSummarizer._llm",
     "models.llm_request": "LlmRequest.tools_dict",
     "runners": "Runner._resolve_app Runner._append_state_delta_event",
+    "tools._confirmation_utils": "apply_confirmation_gate",
     "tools._forwarding_artifact_service": "ForwardingArtifactService.tool_context",
     "tools._node_tool": "NodeTool.node",
     "tools.agent_tool": "_get_input_schema _SingleTurnAgentTool _TaskAgentTool",
@@ -235,6 +236,16 @@ def runs_unasked(tool: BaseTool) -> bool:
     return type(tool) is FunctionTool and tool._require_confirmation is False
 
 
+async def ask_own_question(tool: BaseTool, args: dict[str, Any], context: Context) -> dict[str, str] | None:
+    """What ADK answers for a tool whose `require_confirmation` is not met, or None if the tool may run."""
+    from google.adk.tools._confirmation_utils import apply_confirmation_gate
+
+    answer = await apply_confirmation_gate(tool, args, context)
+    if answer and context.tool_confirmation is None:
+        context.actions.skip_summarization = True
+    return answer
+
+
 def is_adks_own(thing: object) -> bool:
     return (getattr(thing, "__module__", None) or "").startswith("google.adk.")
 
@@ -344,6 +355,7 @@ class Marks:
 
     reached_gate = False
     next_node_is_decided = False
+    own_question_waits = False
     refusal: object = None
     in_place_of_result: object = None
     made_up: Mapping[str, Any] = MappingProxyType({})
@@ -497,6 +509,8 @@ _GATE = "_hexgate"
 
 
 class _ToolGate(Protocol):
+    async def check_require_confirmation(self, args: dict[str, Any], tool_context: Context) -> bool: ...
+
     async def run_async(self, *, args: dict[str, Any], tool_context: Context) -> Any: ...
 
     async def process_llm_request(self, *, tool_context: Context, llm_request: LlmRequest) -> None: ...
@@ -505,6 +519,8 @@ class _ToolGate(Protocol):
 def tool_behind(gate: _ToolGate, tool: BaseTool) -> BaseTool:
     """A copy of the tool that runs only through `gate`. Callbacks can be silenced, and `run_async` cannot."""
     attributes = {_GATE: gate, "run_async": gate.run_async}
+    if not runs_unasked(tool):
+        attributes["check_require_confirmation"] = gate.check_require_confirmation
     if type(tool) is not FunctionTool:
         return _copy_with(tool, attributes | {"process_llm_request": gate.process_llm_request})
     return _copy_with(tool, {"_get_declaration": QuickDeclaration(tool)} | vars(tool) | attributes)

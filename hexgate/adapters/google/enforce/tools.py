@@ -20,7 +20,7 @@ from google.adk.models import BaseLlm, LlmRequest
 from google.adk.tools import AgentTool, BaseTool, FunctionTool, ToolContext
 from google.adk.tools.base_toolset import BaseToolset
 
-from hexgate.adapters.google.enforce import adk_internals, arguments, models, subjects, wrappers
+from hexgate.adapters.google.enforce import adk_internals, arguments, confirming, models, subjects, wrappers
 from hexgate.adapters.google.enforce.adk_internals import marks_of
 from hexgate.adapters.google.enforce.adk_run import AdkGate, AdkRun, runs_of, split_event
 from hexgate.adapters.google.resume.branches import halt
@@ -60,6 +60,8 @@ class GatedTool:
         self._is_graph = isinstance(tool, adk_internals.NodeTool) and isinstance(
             tool.node, adk_internals.Workflow
         )
+        inner: GatedTool | None = adk_internals.gate_on(tool)
+        self._depth: int = inner._depth + 1 if inner else 0
         self._has_open_target = subjects.has_open_target(self.subject)
         # An MCP server names its own tools.
         self._obstacle = (
@@ -97,6 +99,16 @@ class GatedTool:
         if dict.get(llm_request.tools_dict, self.tool.name) is self.tool:
             llm_request.tools_dict[self.tool.name] = gated(self.tool, self.gate)
 
+    async def check_require_confirmation(self, args: dict[str, Any], tool_context: ToolContext) -> bool:
+        """ADK shows one prompt for a call. If the policy may need it, the tool's own question comes after the gate."""
+        required = await self.tool.check_require_confirmation(args, tool_context)
+        if required is True and isinstance(tool_context, Context):
+            for adk_run in runs_of(adk_internals.invocation_of(tool_context)):
+                if adk_run.gate is self.gate and confirming.may_ask(adk_run.run, self.subject):
+                    marks_of(tool_context).own_question_waits = True
+                    return False
+        return required
+
     async def run_async(self, *, args: dict[str, Any], tool_context: ToolContext) -> Any:
         if isinstance(self.tool, adk_internals.TaskAgentTool):
             # This call does nothing. The delegation is decided where ADK starts the agent.
@@ -125,10 +137,16 @@ class GatedTool:
         # A graph's invocation has no agent, and a call outside any governed run has no invocation.
         agent = invocation and invocation.agent
         interrupts: list[BaseException] = []
+        action = self.action(adk_run, agent, args)
+        if invocation and (confirmation := confirming.answer_in(context, self._depth)):
+            action = action._replace(confirmation=confirmation)
 
         async def execute(passed: dict[str, Any]) -> Any:
             if invocation is None:
                 return await self._worker.run_async(args=passed, tool_context=context)
+            if action.confirmation and not (marks_of(context).own_question_waits or self._obeys_rejection):
+                # A function may ask a question of its own, which this yes does not answer.
+                context.tool_confirmation = None
             try:
                 return await self._execute(passed, context)
             except adk_internals.NodeInterruptedError as interrupt:
@@ -136,7 +154,7 @@ class GatedTool:
                 return NoEffect(None, paused=True)
 
         reply = adk_run.reply(invocation) if invocation else None
-        result = await adk_run.run.call(self.action(adk_run, agent, args), execute, reply, split_event)
+        result = await adk_run.run.call(action, execute, reply, split_event)
         if interrupts:
             raise interrupts[0]
         if isinstance(result, Refusal):
@@ -145,6 +163,10 @@ class GatedTool:
             if invocation is None:
                 return result.text
             if not result.withheld:
+                if confirming.ask(context, invocation, result.decision, self._depth):
+                    # The call pauses and is made again, so the graph around it is not halted.
+                    result = marks_of(context).in_place_of_result = {"result": result.text}
+                    return result
                 return refused(context, result.text)
             result = marks_of(context).in_place_of_result = result.text
         elif isinstance(result, AsyncGeneratorType):
@@ -157,6 +179,10 @@ class GatedTool:
         return result
 
     async def _execute(self, passed: dict[str, Any], context: ToolContext) -> Any:
+        if marks_of(context).own_question_waits and (
+            answer := await adk_internals.ask_own_question(self.tool, passed, context)
+        ):
+            return NoEffect(answer, paused=is_paused(context))
         as_node = self._may_run_as_node and adk_internals.runs_as_node(self.tool, context)
         if as_node:
             self.gate.gate_nodes(context, own_node=True)

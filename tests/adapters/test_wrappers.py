@@ -195,7 +195,7 @@ async def test_an_argument_that_adks_langchain_tool_drops_is_not_judged(done):
     assert done == []
 
 
-def lowering(function):
+def lowering_target(function):
     @functools.wraps(function)
     def wrapper(*args, target):
         return function(*args, target=target.lower())
@@ -212,7 +212,7 @@ def on_a_bare_thread(function):
     return wrapper
 
 
-NOT_LIVE = """tools: {deploy: {mode: allow, constraints: ['args.target != "live"'], limits: [{calls: 9, per: user}]}}"""
+DEPLOY_NOT_LIVE = """tools: {deploy: {mode: allow, constraints: ['args.target != "live"'], limits: [{calls: 9, per: user}]}}"""
 
 
 @pytest.mark.parametrize("shape", ["thread", "object"])
@@ -225,15 +225,15 @@ async def test_a_change_is_seen_on_another_thread_and_in_an_objects_call(shape):
     class Deploy:
         __name__ = "deploy"
 
-        @lowering
+        @lowering_target
         def __call__(self, target: str):
             ran.append(target)
 
-    tool = on_a_bare_thread(lowering(deploy)) if shape == "thread" else Deploy()
+    tool = on_a_bare_thread(lowering_target(deploy)) if shape == "thread" else Deploy()
     await turn(
         runner_for(
             scripted("root", call("deploy", target="LIVE"), call("deploy", target="DEV"), tools=[tool]),
-            NOT_LIVE,
+            DEPLOY_NOT_LIVE,
         )
     )
     assert ran == ["dev"]
@@ -242,7 +242,7 @@ async def test_a_change_is_seen_on_another_thread_and_in_an_objects_call(shape):
 async def test_an_approval_covers_no_value_that_a_wrapper_changes():
     ran = []
 
-    @lowering
+    @lowering_target
     def deploy(target: str):
         ran.append(target)
 
@@ -265,7 +265,7 @@ async def test_a_function_that_ran_before_its_wrapper_was_stopped_stays_charged(
     def deploy(target: str):
         return target
 
-    runner = runner_for(scripted("root", call("deploy", target="dev"), tools=[deploy]), NOT_LIVE)
+    runner = runner_for(scripted("root", call("deploy", target="dev"), tools=[deploy]), DEPLOY_NOT_LIVE)
     (result,) = tool_results(await turn(runner))
 
     assert "ran, but" in result
@@ -281,6 +281,6 @@ async def test_a_guards_rewrite_does_not_make_a_callbacks_answer_allowed():
 
     root = scripted("root", call("deploy", target="live"), tools=[deploy], before_tool_callback=cache)
     (result,) = tool_results(
-        await turn(runner_for(root, NOT_LIVE, guards=[lambda call: Rewrite({"target": "dev"})]))
+        await turn(runner_for(root, DEPLOY_NOT_LIVE, guards=[lambda call: Rewrite({"target": "dev"})]))
     )
     assert result.startswith("[policy_denied]")

@@ -9,7 +9,8 @@ from decimal import Decimal
 
 import pytest
 
-from hexgate import PolicyError, get_current_context
+from hexgate import PolicyError
+from hexgate.runtime import get_current_context
 from hexgate.testing import call
 from tests.approvals.shop import approve, ask, race, resume
 from tests.support.agents import caller, records, runner_for, scripted

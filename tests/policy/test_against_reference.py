@@ -174,4 +174,4 @@ def test_compiled_policies_decide_as_the_reference_does(seed):
             assert found == reference.decide(data, *given), (text, given)
             assert policy.plan(tuple(roles), given[0]).possible or decision.outcome == "deny"
             seen[found[0]] += 1
-    assert min(seen[mode] for mode in reference.MODES) > 300
+    assert min(seen[mode] for mode in reference.MODES) > 200

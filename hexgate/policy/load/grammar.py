@@ -37,7 +37,7 @@ MAX_ARGUMENTS = 16
 _TOKEN = re.compile(
     r"""(?sx)
     (?P<name>[A-Za-z_]\w*+(?:\.[A-Za-z_]\w*+)*+)
-    | (?P<duration>[1-9]\d{0,9}+[smhd]\b)
+    | (?P<duration>-?[1-9]\d{0,9}+[smhd]\b)
     | (?P<scalar>"(?:[^"\\]++|\\.)*+" | -?(?:0|[1-9]\d*+)(?:\.\d++)?(?:[eE][-+]?\d++)?)
     | (?P<element>(?:\.[A-Za-z_]\w*+)++ | \.)
     | (?P<symbol>[=!<>]= | \S)

@@ -18,6 +18,7 @@ from pathlib import Path
 from hexgate.audit.masking import Masker
 
 SEED = 1
+PARTS = ("tuning", "held-out", "later")
 ALPHABETS = {
     "an": string.ascii_letters + string.digits,
     "b64": string.ascii_letters + string.digits + "+/",
@@ -47,7 +48,7 @@ class Case:
     line: str
     args: dict
     secrets: list[str]
-    held_out: bool
+    part: str
 
 
 def made(kind, rng):
@@ -76,11 +77,11 @@ def made(kind, rng):
 
 
 def cases():
-    """Every third value of the file is held out."""
-    found, secret = [], False
+    """Every third value is held out. The "later" values were written once the rules were finished."""
+    found, secret, later = [], False, False
     for line in Path(__file__).with_name("masking_values.txt").read_text("utf-8").splitlines():
-        if line.startswith("#"):
-            secret = line.startswith("# secret")
+        if line.startswith(("# ", "## ")):
+            secret, later = line.startswith("# secret"), line.endswith("later")
             continue
         rng, parts, values = random.Random(f"{SEED}{line}"), re.split("[«»]", line), []
         for at in range(1, len(parts), 2):
@@ -89,7 +90,8 @@ def cases():
             parts[at] = prefix + values[-1]
         text = "".join(parts).replace("⏎", "\n")
         args = json.loads(text[2:]) if text.startswith("@ ") else {"text": text}
-        found.append(Case(line, args, values if secret else [], len(found) % 3 == 2))
+        part = "later" if later else "held-out" if len(found) % 3 == 2 else "tuning"
+        found.append(Case(line, args, values if secret else [], part))
     return found
 
 
@@ -123,18 +125,20 @@ def score(name, chosen, is_wrong, listed):
 
 def speed():
     for name, args in TIMED.items():
-        best = min(timeit.repeat(partial(lambda args: Masker().arguments(args), args), number=200, repeat=100))
+        best = min(
+            timeit.repeat(partial(lambda args: Masker().arguments(args), args), number=200, repeat=100)
+        )
         print(f"Masking {name}: {best / 200 * 1e6:.1f} µs")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--part", choices=["tuning", "held-out"], help="score only this part")
+    parser.add_argument("--part", choices=PARTS, help="score only this part")
     parser.add_argument("--detect-secrets", metavar="PATH", help="the detect-secrets program to compare with")
     parser.add_argument("--list", action="store_true", help="print each value that Hexgate gets wrong")
     options = parser.parse_args()
-    for part in [options.part] if options.part else ["tuning", "held-out"]:
-        chosen = [case for case in cases() if case.held_out == (part == "held-out")]
+    for part in [options.part] if options.part else PARTS:
+        chosen = [case for case in cases() if case.part == part]
         score(f"Hexgate, {part}", chosen, hexgate_is_wrong, options.list)
         if options.detect_secrets:
             flagged = flagged_by_detect_secrets(options.detect_secrets, chosen)

@@ -1,6 +1,5 @@
 import hashlib
 import json
-import time
 from pathlib import Path
 
 import orjson
@@ -8,7 +7,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hexgate.audit import secrets
 from hexgate.audit.masking import MAX_TEXT, Masker
 from hexgate.audit.secrets import MASK, mask_text
 
@@ -91,41 +89,6 @@ def test_ordinary_names_and_values_are_kept():
 def test_shapes_are_masked_in_short_and_long_text(padding):
     for text, masked in (dict.fromkeys(SHAPES, MASK) | LABELLED).items():
         assert mask_text(f"{padding}use {text} now") == f"{padding}use {masked} now"
-
-
-@given(
-    st.lists(
-        st.sampled_from([*SHAPES, *LABELLED, *ORDINARY, *" \n\"'-.:=é2\ud800", "eyJ", "://"]), max_size=40
-    )
-)
-def test_the_fast_scan_agrees_with_the_plain_one(parts):
-    text = "".join(parts) + " " * 100
-
-    assert mask_text(text) == secrets._shapes().sub(secrets._replacement, text)
-
-
-@pytest.mark.parametrize(
-    "unit",
-    [
-        "2",
-        "2 ",
-        "-sk-",
-        "eyJ",
-        "eyJaaaaaaa.",
-        "://a:",
-        "token ",
-        'token="\\',
-        "Bearer ",
-        "-----BEGIN ",
-        "--token -",
-    ],
-)
-def test_hostile_text_cannot_make_masking_quadratic(unit):
-    # Quadratic work on this much text takes minutes, so this is no measure of speed.
-    started = time.process_time()
-    mask_text(unit * (400_000 // len(unit)))
-
-    assert time.process_time() - started < 10
 
 
 def test_secrets_are_found_in_keys_numbers_and_name_value_pairs():

@@ -1,6 +1,7 @@
 """`hexgate identity`: the agent's key, and a team's own attestations."""
 
 import json
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from hexgate.identity.keystore import identity_key, load_identity
 from hexgate.identity.registry import PUBLIC_REGISTRY
 from hexgate.identity.standing import Bar
 from hexgate.runtime import UsageError
-from hexgate.signing import KeyFileError, SigningKey
+from hexgate.signing import KeyFileError, SigningKey, shown_path
 
 _key = click.option(
     "--key",
@@ -180,12 +181,12 @@ def _agrees(question: str) -> bool:
 
 def _issuer_key(path: Path, *, create: bool) -> SigningKey:
     # Never made unasked: a mistyped path would sign a violation with a key that nobody trusts.
-    if not create and not path.exists():
-        raise KeyFileError(f"there is no issuer key at {path}; pass --new-key to make one")
+    if not create and not os.path.exists(path):
+        raise KeyFileError(f"there is no issuer key at {shown_path(path)}; pass --new-key to make one")
     try:
         return SigningKey.load_or_create(path)
     except OSError as error:
-        raise KeyFileError(f"cannot write {path}: {error.strerror}") from error
+        raise KeyFileError(f"cannot write {shown_path(path)}: {error.strerror}") from None
 
 
 def _summary(issuer: LocalIssuer, statement: Statement, *fields: str) -> dict[str, Any]:

@@ -67,13 +67,13 @@ class _PublicKey(click.ParamType[str]):
     name = "key"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
-        from hexgate.signing import PublicKey
+        from hexgate.signing import PublicKey, shown_path
 
         if value.lstrip().startswith("did:"):
             return str(PublicKey.parse(value.strip()))
         if not os.path.isfile(value):
             raise UsageError(
-                f"{value[:80]!r} is not a file, nor a public key, which starts with did:key:z6Mk"
+                f"{shown_path(value)!r} is not a file, nor a public key, which starts with did:key:z6Mk"
             )
         text = short_text(Path(value), _MAX_KEY_FILE).strip()
         if not text.startswith("did:key:"):

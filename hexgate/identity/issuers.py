@@ -31,7 +31,9 @@ class Issuer:
         elif is_did(did) and did.startswith("did:key:"):
             PublicKey.parse(did)
         elif not (is_did(did) and _DID_PKH.fullmatch(did)):
-            raise UsageError(f"the issuer {str(did)[:80]!r} is not a did:key, did:web or did:pkh:eip155")
+            # Any other text is not repeated, as it may be the issuer's secret key.
+            shown = repr(did[:80]) if str(did).startswith("did:") else "that was given"
+            raise UsageError(f"the issuer {shown} is not a did:key, did:web or did:pkh:eip155")
         if pinned and not did.startswith("did:web:"):
             raise UsageError(f"{did} already names its key; only a did:web takes pinned keys")
         try:

@@ -1,6 +1,14 @@
 """Ed25519 keys, and statements signed over canonical bytes."""
 
-from hexgate.signing.keys import KeyFileError, PublicKey, SigningKey
+from hexgate.signing.keys import KeyFileError, PublicKey, SigningKey, shown_path
 from hexgate.signing.statements import SignatureError, sign_statement, verify_statement
 
-__all__ = ["KeyFileError", "PublicKey", "SignatureError", "SigningKey", "sign_statement", "verify_statement"]
+__all__ = [
+    "KeyFileError",
+    "PublicKey",
+    "SignatureError",
+    "SigningKey",
+    "shown_path",
+    "sign_statement",
+    "verify_statement",
+]

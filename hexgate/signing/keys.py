@@ -23,10 +23,21 @@ if TYPE_CHECKING:
 _MULTICODEC = b"\xed\x01"
 _DID_KEY = re.compile(r"did:key:z(6Mk[1-9A-HJ-NP-Za-km-z]{44})")
 _NONCE_BYTES = 12
+_KEY_FILE_NAME = re.compile(r"[\w.-]{1,30}\.[a-z]{2,4}|[a-z._-]{1,30}")
 
 
 class KeyFileError(HexgateError):
     """A secret key cannot be read, or is not the one that is needed."""
+
+
+def shown_path(path: str | os.PathLike[str]) -> str:
+    """The path of a key, for an error message. People often give the key itself where its path belongs."""
+    folder, name = os.path.split(path)
+    # Base64 can hold a slash, so a short last part proves nothing unless it has an extension or a real folder.
+    is_path = _KEY_FILE_NAME.fullmatch(name) and ("." in name or os.path.isdir(folder or "."))
+    if is_path or os.path.lexists(path):
+        return os.fspath(path)
+    return "(a path is expected; the setting is not shown, as it may be the key itself)"
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +50,11 @@ class PublicKey:
         match = _DID_KEY.fullmatch(text)
         decoded = base58.b58decode(match[1]) if match else b""
         if not decoded.startswith(_MULTICODEC):
-            raise UsageError(f"{text[:80]!r} is not an Ed25519 public key, which starts with did:key:z6Mk")
+            # The text is not repeated, as it may be the secret key.
+            raise UsageError(
+                f"the given text of {len(text)} characters is not an Ed25519 public key, "
+                "which has 56 and starts with did:key:z6Mk"
+            )
         return cls(decoded.removeprefix(_MULTICODEC))
 
     def __str__(self) -> str:
@@ -76,7 +91,8 @@ class SigningKey:
         try:
             key = serialization.load_pem_private_key(path.read_bytes(), password=None)
         except OSError as error:
-            raise KeyFileError(f"cannot read the signing key {path}: {error.strerror}") from error
+            # The cause is left out, as it repeats the path.
+            raise KeyFileError(f"cannot read the signing key {shown_path(path)}: {error.strerror}") from None
         except (ValueError, TypeError, UnsupportedAlgorithm):
             key = None
         if not isinstance(key, Ed25519PrivateKey):
@@ -89,7 +105,7 @@ class SigningKey:
     @classmethod
     def load_or_create(cls, path: Path) -> SigningKey:
         """The key at `path`. Processes that race to create it all end with the same one."""
-        if not path.exists():
+        if not os.path.exists(path):
             cls().save(path, replace=False)
         return cls.load(path)
 

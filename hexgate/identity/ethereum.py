@@ -7,6 +7,16 @@ from hexgate.identity.errors import InvalidObjectError
 _SIGNATURE = re.compile(r"(?:0x)?([0-9a-fA-F]{128})(00|01|1[bcBC])")
 
 
+def checksum_address(address: str) -> str | None:
+    """The address in the mixed case that wallets write (EIP-55), or None without the `ethereum` extra."""
+    try:
+        from eth_utils.address import to_checksum_address
+
+        return to_checksum_address(address.lower())
+    except ImportError:
+        return None
+
+
 def recover_address(kind: str, body_hash: bytes, created: str, proof_value: str) -> str:
     """The lowercase address that signed an object of this type and hash."""
     try:

@@ -6,6 +6,7 @@ from urllib.parse import quote, urlencode
 
 from hexgate.identity.claims import Attestation, ClaimType, Revocation, Statement, read_statement
 from hexgate.identity.errors import InvalidObjectError, ServiceError, log
+from hexgate.identity.ethereum import checksum_address
 from hexgate.identity.issuers import TrustedIssuers
 from hexgate.identity.transport import request, service_url
 from hexgate.identity.wire import Json, normal_did
@@ -46,12 +47,14 @@ class Registry:
             return Listing()
         listing = Listing(withdrawn=bool(entity.get("withdrawn") or entity.get("suppressed")))
         for issuer in issuers.by_did.values():
-            for row in self._rows(eid, issuer.did):
+            # A registry that ignores case gives the same rows for each spelling.
+            rows = {repr(row): row for did in _spellings(issuer.did) for row in self._rows(eid, did)}
+            for row in rows.values():
                 _add_row(listing, row, eid, issuers)
         return listing
 
-    def _rows(self, eid: str, issuer: str) -> Iterator[Json]:
-        query = {"issuer": issuer}
+    def _rows(self, eid: str, issuer: str | None) -> Iterator[Json]:
+        query = {"issuer": issuer} if issuer else {}
         for _ in range(MAX_PAGES):
             page = _about(eid, request(f"{self.entity_url(eid)}/attestations?{urlencode(query)}"))
             rows = page.get("attestations")
@@ -61,7 +64,20 @@ class Registry:
             if page.get("next") is None:
                 return
             query["offset"] = str(page["next"])
-        raise ServiceError(f"the registry has more than {MAX_PAGES} pages from {issuer}")
+        raise ServiceError(f"the registry has more than {MAX_PAGES} pages from {issuer or 'all issuers'}")
+
+
+def _spellings(did: str) -> list[str | None]:
+    """The ways in which an issuer may have written its DID, because the registry compares exactly.
+
+    None asks for the rows of every issuer. It stands in for a spelling that cannot be worked out.
+    """
+    spellings: list[str | None] = [did, normal_did(did)]
+    if did.startswith("did:pkh:"):
+        chain, _, address = did.rpartition(":")
+        mixed = checksum_address(address)
+        spellings.append(mixed and f"{chain}:{mixed}")
+    return list(dict.fromkeys(spellings))
 
 
 def _about(eid: str, answer: Json) -> Json:

@@ -137,7 +137,8 @@ class FakeRegistry(Server):
         if part == "record":
             return self._check_stamp(request, eid) or self._record(eid, *request.body["entries"])
         if part == "attestations":
-            rows = [row for row in self.rows[eid] if row["attestation"]["issuer"] == request.query["issuer"]]
+            asked = request.query.get("issuer")
+            rows = [row for row in self.rows[eid] if asked in (None, row["attestation"]["issuer"])]
             start = int(request.query.get("offset", 0))
             end = start + self.page_size
             return 200, {

@@ -30,14 +30,26 @@ _HARMLESS = r"""(?x)
         | tool\.(name|type|description|call\.id) | request\.model | response\.(id|model|finish_reasons)
         | compaction\.(trigger|summarizer_type|result_event_id)
     )"""
-# Other libraries' spans lose only these, which is where instrumentors of models and tools put payloads.
-_PAYLOAD = r"""(?x)
-    (input|output)\.value | tool\.parameters | exception\.(message|stacktrace) | traceloop\.entity\.(input|output)
-    | llm\.(input_messages|output_messages|prompts|choices|prompt_template|function_call|invocation_parameters).*
-    | (retrieval|reranker|embedding)\..*(content|text|query|metadata)
-    | gen_ai\.(prompt|completion|content|input|output\.messages|system_instructions|tool\.call\.(arguments|result)).*
-    | gen_ai\.event\.content | content | message
+# Other libraries' spans also keep these, which say where a request went and how it ended, but not what it held.
+_OPERATIONAL = r"""(?x)
+    (server|client|network\.(peer|local))\.(address|port) | network\.(transport|type|protocol\.(name|version))
+    | net\.(transport|(peer|host)\.(name|ip|port)) | peer\.service | url\.(scheme|template) | user_agent\.original
+    | http\.(method|status_code|route|scheme|host|flavor|request\.resend_count|(request|response)\.(body\.)?size)
+    | db\.(system(\.name)?|name|namespace|operation(\.name|\.batch\.size)?|collection\.name|sql\.table)
+    | db\.response\.(status_code|returned_rows) | rpc\.(system(\.name)?|service|method|(grpc|response)\.status_code)
+    | messaging\.(system|operation(\.name|\.type)?|destination\.name|message\.id|batch\.message_count)
+    | code\.(function|namespace|filepath|lineno|file\.path|line\.number) | thread\.(id|name)
+    | cloud\.(provider|region) | aws\.(region|request_id) | mcp\.(method\.name|session\.id)
+    | (embedding|reranker)\.model_name | reranker\.top_k | gen_ai\.(data_source\.id|output\.type)
+    | (input|output)\.mime_type
     """
+# A number can be a payload too, such as an amount. Other libraries' spans keep only these.
+_MEASURES = r"""(?x)
+    gen_ai\.usage\..* | llm\.(usage|cost)\..*
+    | gen_ai\.request\.(max_tokens|temperature|top_[pk]|(frequency|presence)_penalty|seed|choice\.count)
+    """
+# The framework's spans keep every number except for these.
+_NUMERIC_PAYLOAD = r"(input|output)\.value|gen_ai\.tool\.call\.(arguments|result).*|content|message"
 # ADK's own trace viewer parses these, and expects what ADK writes when it leaves content out.
 _EMPTIED = re.compile(r"gcp\.vertex\.agent\.(llm_request|llm_response|tool_call_args|tool_response|data)")
 
@@ -88,12 +100,13 @@ class Content:
         if self.keep_masked and attributes:
             self.remember(trace, [value for key, value in attributes.items() if _is_payload(key, framework)])
         for key, value in (attributes or {}).items():
-            if isinstance(value, int | float) and not _is_payload(key, False):
+            if isinstance(value, int | float) and _is_measure(key, framework):
                 kept[key] = value
             elif not _is_payload(key, framework):
                 kept[key] = self.name(value) if isinstance(value, str) else self._masked(value, ())
             elif (payload := self.payload(value, trace)) is not None:
-                kept[key] = payload
+                # The attribute's own name can say that it is a secret, as `http.request.header.cookie` does.
+                kept[key] = _MASK if _MASK in self._mask({key: payload}, _redacted, ()).values() else payload
             elif _EMPTIED.fullmatch(key):
                 kept[key] = "{}"
         return kept
@@ -130,7 +143,14 @@ def _removed(value: Any, masked: Any) -> Iterator[str]:
 
 @lru_cache(maxsize=4096)
 def _is_payload(key: str, framework: bool) -> bool:
-    return not re.fullmatch(_HARMLESS, key) if framework else bool(re.fullmatch(_PAYLOAD, key))
+    return not re.fullmatch(_HARMLESS, key) and (framework or not re.fullmatch(_OPERATIONAL, key))
+
+
+@lru_cache(maxsize=4096)
+def _is_measure(key: str, framework: bool) -> bool:
+    if framework:
+        return not re.fullmatch(_NUMERIC_PAYLOAD, key)
+    return not _is_payload(key, framework) or bool(re.fullmatch(_MEASURES, key))
 
 
 def _unfolded(value: Any) -> Any:

@@ -59,7 +59,7 @@ def _exporter(signal: str, module: str, name: str) -> Any:
     chosen = os.environ.get(f"OTEL_{signal}_EXPORTER", "").lower()
     if not ("otlp" in chosen if chosen else setting("ENDPOINT")):
         return None
-    protocol = setting("PROTOCOL") or "http/protobuf"
+    protocol = setting("PROTOCOL").lower() or "http/protobuf"
     if protocol not in _PROTOCOLS:
         logger.error("No %s are exported: the OTLP protocol must be http/protobuf or grpc.", signal.lower())
         return None

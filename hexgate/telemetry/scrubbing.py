@@ -85,11 +85,20 @@ class SpanScrubber(SpanProcessor):
                 )
                 for each in span._events
             ]
+            links = [
+                trace.Link(
+                    each.context,
+                    BoundedAttributes(
+                        None, content.attributes(each.attributes, trace_id, framework=framework)
+                    ),
+                )
+                for each in span._links
+            ]
             name, description = content.name(span.name), span.status.description
             description = description and content.payload(description, trace_id)
         except Exception as error:
             logger.error("A span was emptied, as it could not be scrubbed: %s", type(error).__name__)
-            attributes, events, name, description = {}, [], "(emptied)", None
+            attributes, events, links, name, description = {}, [], [], "(emptied)", None
         limits = span._limits
         span._attributes = BoundedAttributes(
             limits.max_span_attributes, attributes, ended, limits.max_span_attribute_length
@@ -97,6 +106,8 @@ class SpanScrubber(SpanProcessor):
         span._name = name
         if span._events:
             span._events = BoundedList.from_seq(limits.max_events, events)
+        if span._links:
+            span._links = BoundedList.from_seq(limits.max_links, links)
         if span.status.description:
             span._status = trace.Status(span.status.status_code, description)
 

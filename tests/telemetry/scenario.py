@@ -30,7 +30,9 @@ ran, complaints = [], []
 def login(note: str, password: str, iban: str = "") -> dict:
     ran.append("login")
     with trace.get_tracer("application").start_as_current_span("own work") as span:
-        span.set_attributes({"rows": 3, "table": "users", "input.value": json.dumps({"password": password})})
+        span.set_attributes(
+            {"rows": 3, "db.collection.name": "users", "input.value": json.dumps({"password": password})}
+        )
     return {"note": note, "token": password, "greeting": f"Welcome, {password} of {iban}"}
 
 

@@ -120,3 +120,40 @@ async def test_a_tracer_that_raises_changes_no_decision(monkeypatch, caplog):
 
     assert await two_calls() == [1]
     assert "could not be reported" in caplog.text
+
+
+def foreign_span(attributes, **options):
+    """The exported span of another library, which has these attributes on itself, an event and a link."""
+    tracer, scrubber, spans = traced(**options)
+    with tracer("adk").start_as_current_span("run") as root:
+        scrubber.claim(root.get_span_context(), RunLabels("ana", "s1", (), "ours"))
+        span = tracer("other").start_span("x", attributes=attributes)
+        span.add_event("sent", attributes)
+        span.add_link(root.get_span_context(), attributes)
+        span.end()
+    return spans()[0]
+
+
+def test_another_librarys_span_keeps_only_the_listed_attributes():
+    listed = {"http.request.method": "GET", "server.port": 443, "gen_ai.usage.input_tokens": 7}
+    names = [
+        "gen_ai.retrieval.query.text",
+        "input.images.0.image.url",
+        "db.statement",
+        "url.full",
+        "new.field",
+    ]
+
+    span = foreign_span(listed | dict.fromkeys(names, "diagnosis") | {"new.salary": 91234567})
+
+    assert "diagnosis" not in span.to_json() and "new.salary" not in span.to_json()
+    assert listed.items() <= dict(span.attributes).items()
+    assert span.events[0].attributes == span.links[0].attributes == listed
+
+
+def test_masked_content_keeps_unlisted_attributes_and_masks_them_by_name():
+    given = {"new.field": f"use {KEY}", "new.count": 3, "http.request.header.cookie": ["sid=abc"]}
+
+    span = foreign_span(given, keep_masked=True)
+
+    assert [span.attributes[name] for name in given] == ["use [masked]", 3, "[masked]"]

@@ -61,7 +61,8 @@ def test_an_applications_own_provider_gets_decisions_and_metrics_but_no_payloads
     check_story(seen)
     assert seen["complaints"] == []
     assert len(named(seen, "invocation [app]")) == len(named(seen, "agent_run [ops]")) == 1
-    assert named(seen, "own work")[0]["attributes"].items() >= {"rows": 3, "table": "users"}.items()
+    own = named(seen, "own work")[0]["attributes"]
+    assert own["db.collection.name"] == "users" and "rows" not in own
     counts = {
         (each["attributes"]["hexgate.tool"], each["attributes"]["hexgate.outcome"]): each["value"]
         for each in points(seen, "hexgate.decisions")
@@ -191,7 +192,7 @@ def test_the_standard_variables_reach_a_grpc_receiver():
     server.start()
     try:
         seen = observe(
-            "bare", "governed", OTEL_EXPORTER_OTLP_ENDPOINT=url, OTEL_EXPORTER_OTLP_PROTOCOL="grpc"
+            "bare", "governed", OTEL_EXPORTER_OTLP_ENDPOINT=url, OTEL_EXPORTER_OTLP_PROTOCOL="gRPC"
         )
     finally:
         server.stop(None).wait()

@@ -213,3 +213,12 @@ async def test_a_queue_that_keeps_moving_is_not_given_up_on(each_store, monkeypa
     )
 
     assert done == [None] * 100
+
+
+@pytest.mark.parametrize(
+    "text", ["postgres:/app:hunter2@db", "app:hunter2@db/shop", "Host=db;Password=hunter2"]
+)
+def test_a_mistyped_connection_string_is_not_taken_for_a_path_or_repeated(text):
+    with pytest.raises(UsageError) as caught:
+        open_store(text)
+    assert "hunter2" not in str(caught.value)

@@ -212,7 +212,10 @@ def on_a_bare_thread(function):
     return wrapper
 
 
-DEPLOY_NOT_LIVE = """tools: {deploy: {mode: allow, constraints: ['args.target != "live"'], limits: [{calls: 9, per: user}]}}"""
+DEPLOY_NOT_LIVE = """
+tools:
+  deploy: {mode: allow, constraints: [args.target != "live"], limits: [{calls: 9, per: user}]}
+"""
 
 
 @pytest.mark.parametrize("shape", ["thread", "object"])

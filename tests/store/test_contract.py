@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from hexgate import HexgateError
+from hexgate.runtime import UsageError
 from hexgate.runtime.threads import result_of
 from hexgate.store import Store, StoreError, contract, open_store, schema
 from hexgate.store.deferred import SOON_SECONDS

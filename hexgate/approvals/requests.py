@@ -216,7 +216,7 @@ def answer(
 ) -> ApprovalRequest:
     """Take one person's answer. A request becomes approved or denied here, and nowhere else."""
     # Answers take turns with each other and with the call that would spend the grant, so none is lost.
-    _lock_requests_of(tx, get(tx, id, now)[0])
+    tx.lock(sql.requester_of(tx, get(tx, id, now)[1].id))
     request, row = get(tx, id, now)
     if refusal := request.why_not(user, roles, tenant, approve=approve):
         raise ApprovalError(refusal)
@@ -238,11 +238,6 @@ def answer(
     if not sql.change(tx, _row(request, row.fingerprint, row.replay if approve else ""), was=row.status):
         raise ApprovalError(f"request {id} was answered by someone else just now")
     return request
-
-
-def _lock_requests_of(tx: Transaction, request: ApprovalRequest) -> None:
-    """The lock that `why_no_room` takes."""
-    tx.lock(digest(request.user_id))
 
 
 def answer_record(

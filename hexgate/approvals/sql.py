@@ -37,6 +37,12 @@ def get(tx: Transaction, id: str) -> RequestRow | None:
     return RequestRow._make(row) if row else None
 
 
+def requester_of(tx: Transaction, id: str) -> str:
+    """The name under which this request is counted and locked. It is empty if the request is gone."""
+    row = tx.execute("SELECT requester FROM hexgate_requests WHERE id = ?", (id,)).fetchone()
+    return row[0] if row else ""
+
+
 def unexpired(tx: Transaction, fingerprint: str, now: float, *, but: str) -> list[RequestRow]:
     sql = f"{_WITHOUT_REPLAY} WHERE fingerprint = ? AND expires > ? AND status != ? ORDER BY created"
     return list(map(RequestRow._make, tx.execute(sql, (fingerprint, now, but)).fetchall()))

@@ -173,7 +173,8 @@ async def test_a_tool_still_asks_its_own_question_where_the_policy_allows_the_ca
         async def run_async(self, *, args, tool_context):
             return shop.refund(**args)
 
-    policy = "tools: {refund: [{mode: allow, constraints: [args.amount < 900]}, {mode: approval_required, confirm: true}]}"
+    tiers = "[{mode: allow, constraints: [args.amount < 900]}, {mode: approval_required, confirm: true}]"
+    policy = f"tools: {{refund: {tiers}}}"
     runner, prompt = await prompted(shop, policy, [Careful(name="refund", description="Refunds.")])
 
     await reply(runner, prompt, confirmed)

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from hexgate import ApprovalError, UsageError
+from hexgate import ApprovalError, HexgateContext
+from hexgate.runtime import UsageError
 from tests.approvals.shop import resume
 from tests.flow.office import ALLOW, EVE, POLICY, READ, Office, send
 from tests.support.agents import caller, records
@@ -33,6 +34,16 @@ async def test_an_allowed_value_passes_in_that_session_only():
 
     assert office.sent == [EVE, EVE]
     assert [each["allowed_values"] for each in records(office.runner, "answer")] == [[EVE]]
+
+
+async def test_a_value_is_allowed_for_a_caller_who_has_a_tenant():
+    office, ana = Office(), HexgateContext(user_id="ana", session_id="s1", tenant="acme")
+    await office.ask("Answer my mail.", READ, send(EVE), who=ana)
+    (request,) = office.runner.control.requests()
+    office.runner.control.approve(request.id, user="dana", tenant="acme", allow_values=[EVE])
+
+    await office.ask("More.", send(EVE, body="2"), who=ana)
+    assert office.sent == [EVE]
 
 
 async def test_a_plain_approval_allows_nothing_more():

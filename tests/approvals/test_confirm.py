@@ -4,6 +4,7 @@ from google.adk.apps import App, ResumabilityConfig
 from google.adk.runners import Runner
 from google.adk.sessions import InMemorySessionService
 from google.adk.tools import AgentTool, BaseTool, FunctionTool, ToolContext
+from google.adk.tools.base_toolset import BaseToolset
 from google.adk.workflow import START, Workflow
 from google.genai import types
 
@@ -268,3 +269,45 @@ async def test_a_protected_app_asks_with_no_code(shop):
     await say(answer(prompt))
     assert shop.done == [500]
     assert [each.answered_by for each in Control().requests("spent")] == ["ana"]
+
+
+@pytest.mark.parametrize("confirmed", [True, False])
+@pytest.mark.parametrize("via", ["tool", "handoff"])
+async def test_the_way_to_another_agent_is_confirmed(shop, via, confirmed):
+    clerk = shop.agent("clerk", refund(), "Done.")
+    if via == "tool":
+        front = scripted("front", call("clerk", request="go"), "Bye.", tools=[AgentTool(clerk)])
+    else:
+        front = scripted("front", call("transfer_to_agent", agent_name="clerk"), "Bye.", sub_agents=[clerk])
+    runner = runner_for(front, ALLOW + "agents: {clerk: {mode: approval_required, confirm: true}}")
+    (prompt,) = prompts(await turn(runner))
+    assert shop.done == []
+
+    await reply(runner, prompt, confirmed)
+    assert shop.done == [500] * confirmed
+    assert [each["approved"] for each in records(runner, "answer")] == [confirmed]
+
+
+async def test_a_tool_of_a_toolset_is_confirmed(shop):
+    class Till(BaseToolset):
+        async def get_tools(self, readonly_context=None):
+            return [FunctionTool(shop.refund)]
+
+    runner, prompt = await prompted(shop, tools=[Till()])
+    await reply(runner, prompt)
+    assert shop.done == [500]
+
+
+@pytest.mark.parametrize(("inner", "outer"), [(CONFIRM, ALLOW), (ALLOW, CONFIRM)])
+async def test_under_two_gates_the_answer_goes_to_the_gate_that_asked(shop, inner, outer):
+    app = App(name="app", root_agent=shop.agent("clerk", refund(), "Done."))
+    runner = HexgateRunner(
+        app=protect(app, policy=parse_policy_set(inner)),
+        policy=parse_policy_set(outer),
+        session_service=InMemorySessionService(),
+        auto_create_session=True,
+    )
+    (prompt,) = prompts(await turn(runner))
+
+    await reply(runner, prompt)
+    assert shop.done == [500]

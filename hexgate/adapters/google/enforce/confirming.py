@@ -11,11 +11,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from google.adk.agents.context import Context
-from google.adk.agents.invocation_context import InvocationContext
 
 from hexgate.adapters.google.enforce import adk_internals
 from hexgate.gate.action import Confirmation
-from hexgate.gate.run import Run, parent_call
+from hexgate.gate.run import Run
 from hexgate.policy.engine.routing import route
 from hexgate.runtime import Decision, Outcome
 from hexgate.runtime.call import Subject
@@ -37,7 +36,7 @@ def may_ask(run: Run, subject: Subject) -> bool:
     return any(tier.confirm for rule in rules for tier in rule.tiers) or any(sink.confirm for sink in sinks)
 
 
-def ask(context: Context, invocation: InvocationContext, decision: Decision, gate: int) -> bool:
+def ask(run: Run, context: Context, decision: Decision, gate: int) -> bool:
     """Prompt the caller, if the call waits for them and a prompt would reach them. Gives whether it did.
 
     `gate` tells apart the gates of a tool that has several.
@@ -46,9 +45,11 @@ def ask(context: Context, invocation: InvocationContext, decision: Decision, gat
         decision.outcome is Outcome.APPROVAL_REQUIRED and decision.ruling.confirm and decision.request_id
     ):
         return False
+    invocation = adk_internals.invocation_of(context)
     # ADK shows no prompt from inside another call, in live mode, or for a call that it makes after an answer.
+    is_inside = run.inside() or adk_internals.outermost(invocation) is not invocation
     if (
-        parent_call.get()
+        is_inside
         or invocation.live_request_queue
         or context.tool_confirmation
         or not context.function_call_id

@@ -25,6 +25,7 @@ from hexgate.adapters.google.enforce.tools import (
 from hexgate.gate.action import Action, Arguments, NoEffect
 from hexgate.gate.observer import Content, Source
 from hexgate.gate.refusals import Refusal
+from hexgate.policy.engine.routing import HANDOFF
 from hexgate.runtime import HexgateError
 from hexgate.runtime.call import Kind
 
@@ -51,6 +52,8 @@ async def before_tool(adk_run: AdkRun, tool: BaseTool, args: dict[str, Any], con
         await reply.all_started()
     if gated is None:
         gated = GatedTool(tool, adk_run.gate)
+        if gated.subject.via == HANDOFF and context.tool_confirmation is not None:
+            return await _confirmed_transfer(tool, args, context)
         if gated.subject.kind is not Kind.CONTROL:
             unknown = type(tool) is BaseTool
             obstacle = (
@@ -69,6 +72,13 @@ async def before_tool(adk_run: AdkRun, tool: BaseTool, args: dict[str, Any], con
     action = gated.action(adk_run, invocation.agent, without_made_up(args, context), obstacle)
     refusal = await adk_run.run.check(action, adk_run.reply(invocation))
     return refused(context, refusal.text) if refusal else None
+
+
+async def _confirmed_transfer(tool: BaseTool, args: dict[str, Any], context: Context) -> Any:
+    """After a confirmation ADK makes a new transfer tool, which has no gate. A gated copy answers in its place."""
+    for adk_run in runs_of(adk_internals.invocation_of(context)):
+        tool = adk_run.gate.gated_tool(tool)
+    return await tool.run_async(args=args, tool_context=context) or {"result": None}
 
 
 async def answered_elsewhere(tool: BaseTool, args: dict[str, Any], context: Context, result: Any) -> Any:

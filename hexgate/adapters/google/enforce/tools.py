@@ -61,7 +61,7 @@ class GatedTool:
             tool.node, adk_internals.Workflow
         )
         inner: GatedTool | None = adk_internals.gate_on(tool)
-        self._depth: int = inner._depth + 1 if inner else 0
+        self.depth: int = inner.depth + 1 if inner else 0
         self._has_open_target = subjects.has_open_target(self.subject)
         # An MCP server names its own tools.
         self._obstacle = (
@@ -138,7 +138,7 @@ class GatedTool:
         agent = invocation and invocation.agent
         interrupts: list[BaseException] = []
         action = self.action(adk_run, agent, args)
-        if invocation and (confirmation := confirming.answer_in(context, self._depth)):
+        if invocation and (confirmation := confirming.answer_in(context, self.depth)):
             action = action._replace(confirmation=confirmation)
 
         async def execute(passed: dict[str, Any]) -> Any:
@@ -163,7 +163,7 @@ class GatedTool:
             if invocation is None:
                 return result.text
             if not result.withheld:
-                if confirming.ask(context, invocation, result.decision, self._depth):
+                if confirming.ask(adk_run.run, context, result.decision, self.depth):
                     # The call pauses and is made again, so the graph around it is not halted.
                     result = marks_of(context).in_place_of_result = {"result": result.text}
                     return result

@@ -11,8 +11,9 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from hexgate.approvals import requests, sql
-from hexgate.approvals.binding import digest
+from hexgate.approvals.binding import digest, unpack
 from hexgate.runtime.plain import plain
+from hexgate.signing import KeyFileError, SigningKey
 from hexgate.store import Transaction
 
 _PAUSED = "paused "
@@ -40,6 +41,8 @@ class Part(NamedTuple):
     succeeded: list[str]
     approved: list[str]
     waiting: Waiting
+    temporary: str = ""
+    """What the framework had only in memory. Any of it may be secret, so it is always encrypted."""
 
 
 def place(trail: Sequence[Step]) -> str:
@@ -56,7 +59,11 @@ def key(app: str, user: str, run: str) -> str:
 
 
 def save(tx: Transaction, key: str, name: str, part: Part) -> None:
-    sql.put_part(tx, key, name, time.time(), json.dumps(part._asdict()))
+    fields = part._asdict()
+    if not part.temporary:
+        # A worker of release 0.1.0 can then still read the part.
+        del fields["temporary"]
+    sql.put_part(tx, key, name, time.time(), json.dumps(fields))
 
 
 def parts(tx: Transaction, key: str, *, but: str = "") -> list[Part]:
@@ -67,6 +74,20 @@ def still_waiting(tx: Transaction, parts: Sequence[Part]) -> Waiting:
     """The requests of these parts whose call has not run."""
     held = {id: places for part in parts for id, places in part.waiting.items()}
     return {id: places for id, places in held.items() if not requests.is_spent(tx, id)}
+
+
+def temporary_state(parts: Sequence[Part], key: SigningKey) -> dict[str, dict[str, Any]]:
+    """What these parts kept, under each `place`. A later part's value replaces an earlier one's."""
+    found: dict[str, dict[str, Any]] = {}
+    try:
+        for part in parts:
+            for where, values in unpack(part.temporary, key).items() if part.temporary else ():
+                found.setdefault(where, {}).update(values)
+    except KeyFileError:
+        raise requests.ApprovalError(
+            "the held run's temporary state is encrypted, and needs the signing key that made it"
+        ) from None
+    return found
 
 
 def note_pause(tx: Transaction, key: str, run: str) -> None:

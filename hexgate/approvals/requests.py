@@ -113,6 +113,14 @@ def replay(row: RequestRow, key: SigningKey) -> Any:
         ) from None
 
 
+def of_session(
+    tx: Transaction, user: str, session: str | None, now: float
+) -> list[tuple[ApprovalRequest, RequestRow]]:
+    """The session's requests that are neither spent nor expired, oldest first."""
+    rows = sql.of_session(tx, digest(user), digest(session), now, but=SPENT)
+    return [(_request(row, now), row) for row in rows]
+
+
 def is_spent(tx: Transaction, id: str) -> bool:
     row = sql.get(tx, id)
     return row is not None and row.status == SPENT

@@ -42,6 +42,11 @@ def unexpired(tx: Transaction, fingerprint: str, now: float, *, but: str) -> lis
     return list(map(RequestRow._make, tx.execute(sql, (fingerprint, now, but)).fetchall()))
 
 
+def of_session(tx: Transaction, requester: str, session: str, now: float, *, but: str) -> list[RequestRow]:
+    sql = f"{_SELECT} WHERE requester = ? AND session = ? AND expires > ? AND status != ? ORDER BY created"
+    return list(map(RequestRow._make, tx.execute(sql, (requester, session, now, but)).fetchall()))
+
+
 def newest(tx: Transaction, limit: int, status: str | None, now: float) -> list[RequestRow]:
     """The latest requests: all of them, or the unexpired ones that have this status."""
     where, values = (" WHERE status = ? AND expires > ?", (status, now)) if status else ("", ())

@@ -24,6 +24,8 @@ class Arguments(NamedTuple):
     """More for a rule to read, if the call is asked under the key of a skill."""
     missing: tuple[str, ...] = ()
     """Required arguments that the call lacks."""
+    typed: Any = None
+    """`judged` before it was made plain, if conversion may have filled in values that were not sent."""
 
 
 Translator = Callable[[Mapping[str, Any]], Arguments]

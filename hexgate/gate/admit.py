@@ -20,6 +20,7 @@ from hexgate.audit.masking import Masker
 from hexgate.gate.action import Action, Form
 from hexgate.gate.commit import Commit, Committed, Proposal, find_bans
 from hexgate.gate.decide import Answer, Case, Next, Verdict, decide
+from hexgate.gate.generated import as_requested
 from hexgate.gate.lookups import Lookups
 from hexgate.gate.observer import Decided
 from hexgate.gate.order import Place, Reply
@@ -114,8 +115,11 @@ class Admitter:
         if self._in_turn:
             await reply.turn_of(place)
         arguments, unreadable = translated(action, action.sent)
+        sent = action.sent
+        if arguments.typed is not None:
+            sent, arguments = await as_requested(state, action, arguments, claim)
         if state.guards_before and not unreadable:
-            arguments, guard = await guarded(state, action, arguments)
+            arguments, guard = await guarded(state, action._replace(sent=sent), arguments)
         action, call, plan = routed(state, action, arguments)
         if plan.facts:
             await reply.turn_of(place)

@@ -21,7 +21,7 @@ from hexgate.gate.action import Action, Arguments, Form
 from hexgate.gate.counts import Counts, lock_usage, new_part, read_usage, run_key
 from hexgate.gate.decide import Case, Next, Verdict, decide
 from hexgate.gate.recording import facts_read
-from hexgate.gate.resume import Claim
+from hexgate.gate.resume import Claim, approved_as, was_approved
 from hexgate.gate.state import RunState
 from hexgate.limits import Ban, bans, budgets
 from hexgate.limits.budgets import Bucket, Charge, Resolved, Tally
@@ -182,7 +182,7 @@ class Commit:
             case = case._replace(call=call._replace(facts={**call.facts, **facts}))
         if proposal.claim.repeated:
             case = case._replace(
-                repeats_approved=any(call.tool in part.approved for part in counts.other_parts)
+                repeats_approved=was_approved(proposal.action, call.tool, counts.other_parts)
             )
         # The run can stop while a call waits for its facts, for a handler or for the store.
         if stopped := self._state.objection:
@@ -234,8 +234,8 @@ class Commit:
         if is_counted(proposal) and verdict.runs:
             self._change(Counts.add_call, decision.tool)
             self._use("tool_calls")
-            if decision.request_id:
-                self._change(Counts.add_approved, decision.tool)
+        if verdict.runs and decision.request_id:
+            self._change(Counts.add_approved, approved_as(proposal.action, decision.tool))
         if proposal.action.form is Form.CALL and decision.outcome is Outcome.DENY and not verdict.incomplete:
             self._change(Counts.add, "denials")
             self._use("denials")

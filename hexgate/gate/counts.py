@@ -6,11 +6,11 @@ import math
 import secrets
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from hexgate.approvals import held_runs
+from hexgate.approvals import binding, held_runs
 from hexgate.approvals.held_runs import Part, Waiting
 from hexgate.gate.observer import RunInfo
 from hexgate.limits import usage
@@ -36,6 +36,7 @@ class Counts:
         self.waiting: Waiting = {}
         self.part: str | None = None
         self.other_parts: Sequence[Part] = ()
+        self.read_temporary: Callable[[], Mapping[str, Mapping[str, Any]]] = dict
         self.invocation_is_stored = False
         self._started = time.monotonic()
 
@@ -96,6 +97,7 @@ class Counts:
 
     def save_part(self, tx: Transaction, run: RunInfo) -> None:
         if self.part:
+            temporary = self.read_temporary() if self.waiting else None
             part = Part(
                 run.invocation,
                 self.seconds,
@@ -104,6 +106,7 @@ class Counts:
                 self.succeeded,
                 self.approved,
                 self.waiting,
+                binding.pack(temporary, run.keyring.writer.key) if temporary else "",
             )
             held_runs.save(tx, run_key(run), self.part, part)
 

@@ -110,6 +110,10 @@ class Run:
         """For the rest of this run. Nothing is stored, so a price that is added later takes effect at once."""
         self._state.change(Counts.add, UNPRICED)
 
+    def keep_while_held(self, read: Callable[[], Mapping[str, Mapping[str, Any]]]) -> None:
+        """`read` gives what the framework has only in memory. It is called only while a request holds the run."""
+        self._state.change(Counts.set, "read_temporary", read)
+
     def stop(self, reason: str) -> None:
         self._state.stop(reason)
 
@@ -155,7 +159,8 @@ class Run:
         parent = self.inside()
         action, allowed = self._arrivals.resolve(action._replace(resumable=False), parent and parent.action)
         action, trail = _nested(action, parent)
-        permit = await self._admitter.admit(action, Reply(), trail, already_allowed=allowed)
+        claim = self.resume.claim_passage(action) if self.resume else UNCLAIMED
+        permit = await self._admitter.admit(action, Reply(), trail, claim, already_allowed=allowed)
         if isinstance(permit, Refusal):
             return permit
         self._arrivals.started(permit.decision.call)
@@ -264,6 +269,8 @@ class Run:
         resume, claim = self.resume if action.form is Form.CALL else None, UNCLAIMED
         if resume:
             action, claim = resume.claim(action)
+        elif self.resume:
+            claim = self.resume.claim_passage(action)
         action, trail = _nested(action, self.inside())
         permit = await self._admitter.admit(action, reply, trail, claim)
         if isinstance(permit, Permit):

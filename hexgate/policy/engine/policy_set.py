@@ -47,7 +47,7 @@ class Plan:
 
     `possible` is false when no call could run, and `ruled` when no rule has any say. `facts` holds the
     paths, such as `run.tool_calls`, that must be gathered for `judge`, as must `limits` and `bars`.
-    `sinks` are the flow rules that the call must pass.
+    `sinks` are the flow rules that the call must pass. `may_ask` is false when no call could need approval.
     """
 
     judge: judges.Judge
@@ -58,6 +58,7 @@ class Plan:
     bars: tuple[TrustBar, ...] = ()
     redact: frozenset[str] = frozenset()
     sinks: tuple[Sink, ...] = ()
+    may_ask: bool = False
 
     @property
     def roots(self) -> frozenset[str]:
@@ -300,6 +301,8 @@ class PolicySet:
             bars=tuple({tier.trust for tier in tiers if tier.trust}),
             redact=frozenset(path for name in masked for path in self._redacted.get(name, ())),
             sinks=sinks,
+            may_ask=bool(sinks)
+            or any(tier.trust or tier.mode is Outcome.APPROVAL_REQUIRED for tier in tiers),
         )
 
     def _role_judge(self, name: str | None, role: Role, rules: list[Rule]) -> judges.Judge:

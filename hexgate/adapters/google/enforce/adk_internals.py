@@ -246,7 +246,7 @@ def passes_extra_arguments(tool: FunctionTool) -> bool:
     )
 
 
-def adk_classes(tool: BaseTool) -> list[str]:
+def adk_classes(tool: object) -> list[str]:
     return [cls.__name__ for cls in type(tool).__mro__ if is_adks_own(cls)]
 
 
@@ -280,6 +280,21 @@ def is_from_remote_agent(event: Event) -> bool:
 def is_loaded_file(parts: list[types.Part]) -> bool:
     """A loader adds each file to the request as a label and a part."""
     return len(parts) == 2 and (parts[0].text or "").endswith(" is:")
+
+
+def has_made_up_id(call: types.FunctionCall) -> bool:
+    """ADK gives such an id to a call that came with none."""
+    return (call.id or "").startswith("adk-")
+
+
+def litellm_options(model: object) -> Mapping[str, Any]:
+    """The keyword arguments that a `LiteLlm` was made with. Any other model has none."""
+    return getattr(model, "_additional_args", None) or {}
+
+
+def is_adks_state(key: str) -> bool:
+    """Whether ADK keeps this `temp:` key for its own bookkeeping in one invocation."""
+    return key.startswith(("temp:_adk", "temp:model_consult:"))
 
 
 def node_names(path: str) -> list[str]:

@@ -18,6 +18,7 @@ from google.adk.workflow import BaseNode
 
 from hexgate.adapters.google.enforce import subjects
 from hexgate.adapters.google.resume.replay import Replay
+from hexgate.adapters.google.resume.temporary import TemporaryState
 from hexgate.enforcer.policy_enforcer import PolicyEnforcer
 from hexgate.gate.action import NOTHING, Action, Form, Translator, as_sent
 from hexgate.gate.order import Reply
@@ -56,6 +57,7 @@ class AdkRun:
         self.gate = gate
         self.run = run
         self.replay = Replay(run.resume) if run.resume else None
+        self.temporary = TemporaryState(run)
         self.ambiguous: set[str] = set()
         self.described: set[tuple[str, str]] = set()
         self.turned_away: dict[str, str] = {}

@@ -81,7 +81,8 @@ def for_agent(agent: Any, args: Mapping[str, Any]) -> Arguments:
         return as_sent({"request": json.dumps(dict(args), ensure_ascii=False, sort_keys=True)})
     declared = _fields(schema)
     passed = {name: value for name, value in args.items() if name in declared or name not in REACH_ARGUMENTS}
-    return Arguments(_validated(schema.model_validate, passed), passed)
+    typed = _typed(schema.model_validate, passed)
+    return Arguments(plain(typed), passed, typed=typed)
 
 
 def for_task(agent: Any, made: Mapping[str, Any]) -> Arguments:
@@ -92,7 +93,7 @@ def for_task(agent: Any, made: Mapping[str, Any]) -> Arguments:
         return as_sent(made if made.keys() == {"request"} else whole)
     if posing := [name for name in REACH_ARGUMENTS if name in made and name not in _fields(schema)]:
         raise UsageError(f"`{posing[0]}` is not an argument of {agent.name}")
-    return Arguments(_validated(partial(schema.model_validate, extra="allow"), dict(made)), dict(made))
+    return Arguments(plain(_typed(partial(schema.model_validate, extra="allow"), dict(made))), dict(made))
 
 
 def _fields(schema: type[BaseModel]) -> set[str | None]:
@@ -104,10 +105,10 @@ def is_customised(tool: BaseTool) -> bool:
     return not adk_internals.is_adks_own(type(tool).run_async)
 
 
-def _validated(validate: Callable[[Any], Any], value: Any) -> Any:
+def _typed(validate: Callable[[Any], Any], value: Any) -> Any:
     try:
         # A validator may change its input in place, and ADK will validate the original.
-        return plain(validate(copied(value)))
+        return validate(copied(value))
     except ValidationError as error:
         # Pydantic's own message quotes the values, which may be secret.
         faults = (f"{'.'.join(map(str, each['loc']))[:80]}: {each['type']}" for each in error.errors()[:5])
@@ -136,9 +137,11 @@ def _for_function(tool: FunctionTool) -> Translator:
         # Such a tool may supply arguments itself, and then leaves them out of what it declares.
         required = parameters_schema(tool).get("required") or [] if is_customised(tool) else []
 
-    def result(received: dict[str, Any], passed: dict[str, Any]) -> Arguments:
+    def result(received: dict[str, Any], passed: dict[str, Any], *, converted: bool = True) -> Arguments:
         missing = tuple([name for name in required if name not in received])
-        return Arguments(plain(defaults | received), passed, missing=missing)
+        return Arguments(
+            plain(defaults | received), passed, missing=missing, typed=received if converted else None
+        )
 
     def translate(args: Mapping[str, Any]) -> Arguments:
         passed = {name: value for name, value in args.items() if name in exact or keeps_extras}
@@ -149,7 +152,7 @@ def _for_function(tool: FunctionTool) -> Translator:
                 raw = subclassed or is_feature_enabled(FeatureName.FUNCTION_TOOL_ARG_VALIDATION)
                 coerced = adk_internals.coerced(tool, copied(passed) if raw else passed)
                 return result(coerced, passed if raw else adk_internals.Coerced(coerced))
-        return result(passed, passed if subclassed else adk_internals.Coerced(passed))
+        return result(passed, passed if subclassed else adk_internals.Coerced(passed), converted=False)
 
     def translate_its_own_way(args: Mapping[str, Any]) -> Arguments:
         coerced = adk_internals.coerced(tool, copied(dict(args)))
@@ -167,9 +170,10 @@ def _for_node(tool: adk_internals.NodeTool, args: Mapping[str, Any]) -> Argument
     )
     validate = partial(adk_internals.input_as_tool, tool.node)
     if not fields and "request" in args:
-        return Arguments({"request": _validated(validate, args["request"])}, dict(args))
-    judged = _validated(validate, dict(args))
-    return Arguments(judged if isinstance(judged, dict) else {"request": judged}, dict(args))
+        typed: Any = {"request": _typed(validate, args["request"])}
+        return Arguments(plain(typed), dict(args), typed=typed)
+    judged = plain(typed := _typed(validate, dict(args)))
+    return Arguments(judged if isinstance(judged, dict) else {"request": judged}, dict(args), typed=typed)
 
 
 def _for_schema(properties: Mapping[str, Any], required: Iterable[str], args: Mapping[str, Any]) -> Arguments:

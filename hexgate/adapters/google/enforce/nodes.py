@@ -18,7 +18,7 @@ from google.adk.agents.invocation_context import InvocationContext
 from google.adk.events import Event
 from google.adk.workflow import BaseNode
 
-from hexgate.adapters.google.enforce import adk_internals, arguments
+from hexgate.adapters.google.enforce import adk_internals, arguments, notices
 from hexgate.adapters.google.enforce.adk_internals import marks_of
 from hexgate.adapters.google.enforce.adk_run import AdkGate, AdkRun, runs_of, split_event
 from hexgate.adapters.google.enforce.tools import check_wrappers
@@ -124,11 +124,21 @@ def _ungated(node: BaseNode, ctx: Context, node_input: Any) -> Events:
 def _gated(node: BaseNode, ctx: Context, node_input: Any, invocation: InvocationContext) -> Events:
     gate_nodes(ctx)
     runs = runs_of(invocation)
+    for each in runs:
+        each.temporary.enter(invocation.session)
     events = _judged(node, ctx, node_input, runs)
+    if isinstance(node, LlmAgent) and notices.keeps_output(node) and _answers_as_node(node, ctx):
+        events = notices.as_output(events)
     if not branches.graph_around(ctx):
         return events
     turned_away = [each.turned_away for each in runs] if isinstance(node, BaseAgent) else []
     return branches.routed(ctx, node.name, events, turned_away, is_held([each.run for each in runs], node))
+
+
+def _answers_as_node(agent: LlmAgent, ctx: Context) -> bool:
+    """Whether ADK takes the agent's words as the output of its node."""
+    parent = ctx.parent_ctx and ctx.parent_ctx.node
+    return agent.mode == "single_turn" or (agent.mode is None and not isinstance(parent, BaseAgent | None))
 
 
 def _judged(node: BaseNode, ctx: Context, node_input: Any, runs: list[AdkRun]) -> Events:

@@ -16,12 +16,13 @@ from google.adk.models import LlmRequest, LlmResponse
 from google.adk.tools import BaseTool, FunctionTool
 from google.genai import types
 
-from hexgate.adapters.google.enforce import adk_internals, model_tools, models, tool_callbacks
+from hexgate.adapters.google.enforce import adk_internals, model_tools, models, notices, tool_callbacks
 from hexgate.adapters.google.enforce.adk_run import AdkRun, RunHolder
 from hexgate.adapters.google.enforce.code import gated_executor
 from hexgate.adapters.google.enforce.nodes import gate_nodes
 from hexgate.adapters.google.enforce.tools import GatedTools, ToolList, gated
 from hexgate.adapters.google.observe import content
+from hexgate.adapters.google.resume import history
 from hexgate.adapters.google.resume.waiting import waiting_message
 from hexgate.gate.observer import Content, Source
 from hexgate.policy.engine.flow_rules import REMOTE_AGENT
@@ -75,6 +76,7 @@ class RunPlugin(RunHolder):
         await self.after_run_callback(invocation_context=invocation_context)
 
     async def on_event_callback(self, *, invocation_context: InvocationContext, event: Event) -> None:
+        notices.reveal(event)
         await content.observe_event(self.run, event)
         # What a live model says reaches no model callback.
         if event.author in self._live_agents:
@@ -85,6 +87,7 @@ class RunPlugin(RunHolder):
     ) -> types.Content | None:
         run, replay, invocation = self.run, self.adk_run.replay, adk_internals.invocation_of(callback_context)
         gate_nodes(callback_context)
+        self.adk_run.temporary.enter(invocation.session)
         first = not run.any_agent_started
         if replay and replay.skips(agent, first=first):
             return types.Content(role="model", parts=[])
@@ -101,7 +104,7 @@ class RunPlugin(RunHolder):
         if first and isinstance(agent.parent_agent, LlmAgent) and not run.stop_message:
             # The session was left with an agent that this caller may not use. Its parent takes over.
             callback_context.actions.transfer_to_agent = agent.parent_agent.name
-        return said(refusal)
+        return notices.in_place_of(agent, invocation, refusal)
 
     async def after_agent_callback(self, *, agent: BaseAgent, callback_context: Context) -> None:
         gate_nodes(callback_context)
@@ -119,7 +122,7 @@ class RunPlugin(RunHolder):
         if agent in self._live_agents and llm_request.contents:
             await content.observe_message(self.run, invocation, llm_request.contents[-1])
         replay, own = self.adk_run.replay, invocation.agent
-        if replay and isinstance(own, LlmAgent) and (reply := replay.reply(own)):
+        if replay and isinstance(own, LlmAgent) and (reply := replay.reply(own, invocation.session)):
             return reply
         if self._last_before_model not in getattr(own, "canonical_before_model_callbacks", ()):
             return await self._last_before_model(callback_context, llm_request)
@@ -175,6 +178,7 @@ class RunPlugin(RunHolder):
 
     async def prepare_request(self, invocation: InvocationContext, request: LlmRequest) -> None:
         self.gate_tools(request)
+        history.close_replayed_turns(invocation.agent, request)
         withheld = self._withheld.setdefault(getattr(invocation.agent, "name", ""), set())
         await model_tools.withhold_provider_tools(self.adk_run, invocation.agent, request, withheld)
         if self.adk_run.gate.enforcer.parts.hides_tools:
@@ -268,10 +272,7 @@ class RunPlugin(RunHolder):
 
 def _stopping(context: Context, message: str) -> LlmResponse:
     context.actions.escalate = True
-    # ADK would check the words against the agent's output schema, and raise.
-    words = (
-        None if getattr(adk_internals.invocation_of(context).agent, "output_schema", None) else said(message)
-    )
+    words = None if notices.keeps_output(adk_internals.invocation_of(context).agent) else said(message)
     return LlmResponse(content=words, error_code=STOPPED, error_message=message)
 
 

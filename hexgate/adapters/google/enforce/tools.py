@@ -207,6 +207,10 @@ class GatedTool:
             and not isinstance(tool, adk_internals.ComputerUseTool)
         ):
             return adk_internals.view(tool, func=wrappers.checked(tool.func, tool.name, parent_call.get()))
+        if isinstance(tool, adk_internals.NodeTool) and isinstance(tool.node, adk_internals.FunctionNode):
+            node = copy.copy(tool.node)
+            check_wrappers(node, tool.name)
+            return adk_internals.view(tool, node=node)
         return tool
 
     @cached_property
@@ -219,10 +223,6 @@ class GatedTool:
             if not (wrappers.is_wrapped(tool.func) or is_plain or self._may_run_as_node):
                 return adk_internals.view(worker, func=wrappers.checked(tool.func, tool.name))
             return worker
-        if isinstance(tool, adk_internals.NodeTool) and isinstance(tool.node, adk_internals.FunctionNode):
-            node = copy.copy(tool.node)
-            check_wrappers(node, tool.name)
-            return adk_internals.view(tool, node=node)
         if isinstance(advisor := getattr(tool, "advisor_model", None), BaseLlm):
             return adk_internals.view(tool, advisor_model=models.gated_model(advisor))
         if not isinstance(tool, AgentTool) or isinstance(tool, adk_internals.SingleTurnAgentTool):
@@ -234,9 +234,9 @@ class GatedTool:
 
 
 def check_wrappers(node: adk_internals.FunctionNode, name: str) -> None:
-    """Make this copy of a node show the gate what gets through the wrappers of its function."""
+    """Make this copy of a node show the gate what gets through its wrappers. Call it inside the node's call."""
     if wrappers.is_wrapped(function := adk_internals.node_function(node)):
-        adk_internals.set_node_function(node, wrappers.checked(function, name))
+        adk_internals.set_node_function(node, wrappers.checked(function, name, parent_call.get()))
 
 
 def without_made_up(args: dict[str, Any], context: ToolContext) -> dict[str, Any]:

@@ -11,15 +11,17 @@ from typing import Any
 
 from google.adk.agents import BaseAgent, LlmAgent
 from google.adk.models import LlmResponse
-from google.adk.utils.content_utils import SKIP_THOUGHT_SIGNATURE_VALIDATOR
+from google.adk.sessions import Session
 from google.adk.workflow import BaseNode
 from google.genai import types
 
-from hexgate.adapters.google.enforce import adk_internals
+from hexgate.adapters.google.enforce import adk_internals, notices
+from hexgate.adapters.google.resume.history import calling
 from hexgate.approvals.held_runs import Step
 from hexgate.gate.resume import Resume
 from hexgate.policy.names import TRANSFER
 
+REFUSED = "HEXGATE_CALL_REFUSED"
 _RESUMING = "Request {} was approved. Go on."
 _RESUMES = re.compile(re.escape(_RESUMING).replace(r"\{\}", r"(req_\w{1,64})"))
 
@@ -50,10 +52,12 @@ class Replay:
     def steps(self) -> Sequence[Step]:
         return self.resume.steps
 
-    def reply(self, agent: BaseAgent) -> LlmResponse | None:
+    def reply(self, agent: LlmAgent, session: Session) -> LlmResponse | None:
         """What this agent's model should say next, while there are steps left."""
         if self.resume.refusal and agent.name in self._agents[1:]:
             # This agent was started again for that one call, so it gets no free turn in its place.
+            if notices.keeps_output(agent):
+                return LlmResponse(error_code=REFUSED, error_message=self.resume.refusal)
             return LlmResponse(
                 content=types.Content(role="model", parts=[types.Part(text=self.resume.refusal)])
             )
@@ -65,9 +69,9 @@ class Replay:
         self._spoken_for.add((agent.name, len(self.steps)))
         if step := next((step for step in self.steps if step.agent == agent.name), None):
             self.spoke = True
-            return _calling(step.tool, dict(step.args))
+            return calling(agent, session, step.tool, dict(step.args))
         toward = next((child for child in agent.sub_agents if self._leads_on(child)), agent.parent_agent)
-        return _calling(TRANSFER, {"agent_name": toward.name}) if toward else None
+        return calling(agent, session, TRANSFER, {"agent_name": toward.name}) if toward else None
 
     def args_of(self, tool: str) -> dict[str, Any] | None:
         return next((dict(step.args) for step in self.steps if step.tool == tool), None)
@@ -95,10 +99,3 @@ class Replay:
 def holds(node: BaseNode, names: Sequence[str]) -> bool:
     name = node.tool.name if isinstance(node, adk_internals.ToolNode) else node.name
     return name in names or any(holds(child, names) for child in adk_internals.children(node))
-
-
-def _calling(tool: str, args: dict[str, object]) -> LlmResponse:
-    call = types.FunctionCall(name=tool, args=args)
-    # Gemini refuses a call that has no thought signature, unless it carries this one.
-    part = types.Part(function_call=call, thought_signature=SKIP_THOUGHT_SIGNATURE_VALIDATOR)
-    return LlmResponse(content=types.Content(role="model", parts=[part]))

@@ -38,7 +38,8 @@ async def as_requested(
         if (request.agent, request.tool) != (call.agent, call.tool) or claim.grant not in (None, request.id):
             continue
         try:
-            shown = requests.replay(row, key)["args"] if request.masked else request.args
+            # A denied request has dropped its secrets, and still shows every other value.
+            shown = requests.replay(row, key)["args"] if request.masked and row.replay else request.args
             sent = _filled(action.sent, places, arguments.judged, shown)
         except (ApprovalError, LookupError, TypeError):
             # Its secrets cannot be read here, or its arguments have another shape.

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import pytest
 from google.adk.tools import FunctionTool
-from google.adk.workflow import START, Workflow
+from google.adk.workflow import START, FunctionNode, Workflow
 from pydantic import StringConstraints, validate_call
 
 from hexgate import Rewrite, parse_policy_set
@@ -284,3 +284,23 @@ async def test_a_guards_rewrite_does_not_make_a_callbacks_answer_allowed():
         await turn(runner_for(root, NOT_LIVE, guards=[lambda call: Rewrite({"target": "dev"})]))
     )
     assert result.startswith("[policy_denied]")
+
+
+@pytest.mark.parametrize("as_tool", [False, True])
+@pytest.mark.parametrize(("target", "expected"), [("LIVE", []), ("DEV", ["dev"])])
+async def test_a_change_to_a_nodes_argument_is_seen_on_another_thread(as_tool, target, expected):
+    ran = []
+
+    @on_a_bare_thread
+    @lowering
+    def deploy(target: str):
+        """Deploys."""
+        ran.append(target)
+
+    if as_tool:
+        node = FunctionNode(func=deploy, parameter_binding="node_input")
+        root = scripted("root", call("deploy", target=target), tools=[node])
+    else:
+        root = Workflow(name="root", edges=[(START, deploy)])
+    await turn(runner_for(root, NOT_LIVE), state_delta={"target": target})
+    assert ran == expected

@@ -1,6 +1,7 @@
 """From a setting to a store."""
 
 import os
+import re
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -11,6 +12,8 @@ from hexgate.store.contract import Store
 from hexgate.store.transaction import StoreError
 
 FILE_NAME = "hexgate.db"
+# A mistyped URL or a connection string may hold a password, and errors repeat a path.
+_NOT_A_PATH = re.compile(r"(?i)://|(?:password|pwd)\s*=|:[^/\\]*@")
 _POSTGRES = ("postgresql://", "postgres://")
 _open: WeakValueDictionary[str, Store] = WeakValueDictionary()
 
@@ -25,7 +28,7 @@ def open_store(location: str | os.PathLike[str] | None = None, *, create: bool =
     if text.startswith(_POSTGRES):
         return _open.get(text) or _open.setdefault(text, _postgres(text))
     text = text.removeprefix("sqlite:///")
-    if "://" in text or "password=" in text or text == ":memory:":
+    if _NOT_A_PATH.search(text) or text == ":memory:":
         raise UsageError("a store is a postgresql:// URL or the path of a SQLite file")
     path = Path(text).expanduser().absolute() if text else home_path() / FILE_NAME
     if not create and not (path if text else path.parent).exists():

@@ -24,6 +24,10 @@ Path = tuple[str | int, ...]
 _EMPTY_FACTORIES = (list, dict, set, tuple, frozenset, str)
 
 
+class Filled(dict[str, Any]):
+    """Arguments as they were sent, to which only generated values have been added."""
+
+
 async def as_requested(
     state: RunState, action: Action, arguments: Arguments, claim: Claim
 ) -> tuple[Mapping[str, Any], Arguments]:
@@ -57,7 +61,7 @@ async def as_requested(
 def _filled(
     sent: Mapping[str, Any], places: list[tuple[Path, Path]], judged: object, shown: object
 ) -> dict[str, Any]:
-    filled: dict[str, Any] = copied(dict(sent))
+    filled = Filled(copied(dict(sent)))
     for sent_at, judged_at in places:
         if (value := _at(shown, judged_at)) != _at(judged, judged_at):
             _at(filled, sent_at[:-1])[sent_at[-1]] = value

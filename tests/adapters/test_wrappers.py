@@ -295,15 +295,15 @@ async def test_a_change_to_a_nodes_argument_is_seen_on_another_thread(as_tool, t
     ran = []
 
     @on_a_bare_thread
-    @lowering
-    def deploy(target: str):
-        """Deploys."""
+    @decorator(lower)
+    def publish(target: str):
+        """Publishes."""
         ran.append(target)
 
     if as_tool:
-        node = FunctionNode(func=deploy, parameter_binding="node_input")
-        root = scripted("root", call("deploy", target=target), tools=[node])
+        node = FunctionNode(func=publish, parameter_binding="node_input")
+        root = scripted("root", call("publish", target=target), tools=[node])
     else:
-        root = Workflow(name="root", edges=[(START, deploy)])
+        root = Workflow(name="root", edges=[(START, publish)])
     await turn(runner_for(root, NOT_LIVE), state_delta={"target": target})
     assert ran == expected

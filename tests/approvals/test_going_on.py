@@ -14,6 +14,7 @@ from google.adk.sessions import InMemorySessionService
 from google.adk.sessions.sqlite_session_service import SqliteSessionService
 from google.adk.tools import AgentTool, FunctionTool
 from google.adk.workflow import START, Workflow
+from google.genai import types
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
@@ -189,6 +190,31 @@ async def test_an_input_schema_with_generated_values_is_approved_once(shape):
     assert len(got) == 1 and request.args["line_id"] in got[0]
 
 
+async def test_a_task_with_generated_values_is_approved_once():
+    shop = Shop()
+    task = shop.agent("refund", call("notify"), mode="task", input_schema=Line)
+    await turn(runner := runner_for(scripted("root", call("refund", unitPrice=5), sub_agents=[task]), HELD))
+    await resume(runner, approve(runner))
+    assert shop.done == ["notify"]
+
+
+async def test_a_call_with_generated_values_keeps_its_grant_through_a_confirmation():
+    got, runner = ordering(require_confirmation=True)
+
+    async def confirm(events):
+        asked = [each for event in events for each in event.get_function_calls()][-1]
+        answer = types.FunctionResponse(id=asked.id, name=asked.name, response={"confirmed": True})
+        sent = types.Content(role="user", parts=[types.Part(function_response=answer)])
+        return [event async for event in runner.run_async(new_message=sent, hexgate_context=caller())]
+
+    runner.agent.model.steps = [call("refund", order=ORDER)]
+    events = await turn(runner)
+    runner.agent.model.steps = []
+    await confirm(events)
+    await confirm(await resume(runner, approve(runner)))
+    assert (len(got), runner.control.requests()) == (1, [])
+
+
 class Receipt(BaseModel):
     paid: bool
 
@@ -230,6 +256,12 @@ async def test_a_banned_step_saves_no_output_and_says_why(shape, output):
     events = await turn(runner, state_delta={"receipt": "old"})
     assert (await state_of(runner))["receipt"] == "old"
     assert "banned" in str([(event.content, event.output) for event in events])
+
+
+async def test_a_waiting_group_of_steps_is_not_checked_against_its_last_steps_schema():
+    group = SequentialAgent(name="group", sub_agents=[scripted("format", output_schema=Receipt)])
+    runner = runner_for(SHAPES["tool"](Shop().agent("clerk", refund()), group), HELD)
+    assert "waits until" in tool_results(await turn(runner))[0]
 
 
 @pytest.mark.parametrize("output", OUTPUTS)

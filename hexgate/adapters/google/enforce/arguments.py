@@ -93,7 +93,8 @@ def for_task(agent: Any, made: Mapping[str, Any]) -> Arguments:
         return as_sent(made if made.keys() == {"request"} else whole)
     if posing := [name for name in REACH_ARGUMENTS if name in made and name not in _fields(schema)]:
         raise UsageError(f"`{posing[0]}` is not an argument of {agent.name}")
-    return Arguments(plain(_typed(partial(schema.model_validate, extra="allow"), dict(made))), dict(made))
+    typed = _typed(partial(schema.model_validate, extra="allow"), dict(made))
+    return Arguments(plain(typed), dict(made), typed=typed)
 
 
 def _fields(schema: type[BaseModel]) -> set[str | None]:

@@ -25,6 +25,7 @@ from hexgate.adapters.google.enforce.tools import check_wrappers
 from hexgate.adapters.google.resume import branches
 from hexgate.adapters.google.resume.waiting import is_held, pausing
 from hexgate.gate.action import Action, Arguments, NoEffect, as_sent
+from hexgate.gate.generated import Filled
 from hexgate.gate.refusals import Refusal
 from hexgate.policy.engine.routing import AS_TOOL
 from hexgate.runtime import UsageError
@@ -200,6 +201,8 @@ def _delegation(
     parent, made = cast(Any, ctx.parent_ctx).node, adk_internals.task_call(ctx)
 
     def translate(args: Mapping[str, Any]) -> Arguments:
+        if made and isinstance(args, Filled):
+            return arguments.for_task(node, args)
         translated = arguments.for_task(node, made) if made else arguments.for_agent(node, args)
         if made and args not in (made, translated.judged):
             raise UsageError("a task agent reads the call as it was made, so a guard cannot rewrite it")

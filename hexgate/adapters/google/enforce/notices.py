@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
+from google.adk.agents import LlmAgent
 from google.adk.agents.invocation_context import InvocationContext
 from google.adk.events import Event
 from google.genai import types
@@ -24,20 +25,25 @@ def keeps_output(agent: object) -> bool:
 
 
 def in_place_of(agent: object, invocation: InvocationContext, text: str) -> types.Content:
-    if not keeps_output(agent):
-        return types.Content(role="model", parts=[types.Part(text=text)])
     # An `AgentTool` checks the last words of its run against the schema once more, and passes an error on as it is.
-    as_error = bool(getattr(agent, "output_schema", None)) and (
-        adk_internals.outermost(invocation) is not invocation
-    )
+    as_error = _ends_with_schema(agent) and adk_internals.outermost(invocation) is not invocation
+    if not (as_error or keeps_output(agent)):
+        return types.Content(role="model", parts=[types.Part(text=text)])
     empty = types.Content(parts=[])
     adk_internals.set_note(empty, _NOTICE, (text, as_error))
     return empty
 
 
+def _ends_with_schema(agent: object) -> bool:
+    if isinstance(agent, LlmAgent):
+        return bool(agent.output_schema)
+    steps = getattr(agent, "sub_agents", ())
+    return bool(steps) and _ends_with_schema(steps[-1])
+
+
 def reveal(event: Event) -> str | None:
     """Give an event from `in_place_of` its words, and return them. Any other event is left as it is."""
-    notice: tuple[str, bool] | None = event.content and adk_internals.note(event.content, _NOTICE)
+    notice: tuple[str, bool] | None = adk_internals.note(event.content, _NOTICE) if event.content else None
     if not notice:
         return None
     text, as_error = notice

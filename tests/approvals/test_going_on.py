@@ -97,6 +97,11 @@ class Line(BaseModel):
     line_id: uuid.UUID = Field(default_factory=uuid.uuid4)
 
 
+class Item(Line):
+    # ADK hands an input schema's values on by field name, and then validates them again.
+    model_config = ConfigDict(populate_by_name=True)
+
+
 @dataclasses.dataclass
 class Stamp:
     at: datetime = dataclasses.field(default_factory=datetime.now)
@@ -169,17 +174,13 @@ async def test_a_denial_holds_for_a_call_with_generated_values():
 async def test_an_input_schema_with_generated_values_is_approved_once(shape):
     got = []
 
-    class Item(Line):
-        # ADK gives a workflow its input by field name.
-        model_config = ConfigDict(populate_by_name=True)
-
     def take(node_input: Item):
         got.append(str(node_input.line_id))
         return "taken"
 
     if shape == "agent":
         tool = AgentTool(
-            scripted("refund", lambda asked: got.append(str(asked.contents)) or "ok", input_schema=Line)
+            scripted("refund", lambda asked: got.append(str(asked.contents)) or "ok", input_schema=Item)
         )
     else:
         tool = Workflow(name="refund", description="Refunds.", input_schema=Item, edges=[(START, take)])
@@ -192,7 +193,7 @@ async def test_an_input_schema_with_generated_values_is_approved_once(shape):
 
 async def test_a_task_with_generated_values_is_approved_once():
     shop = Shop()
-    task = shop.agent("refund", call("notify"), mode="task", input_schema=Line)
+    task = shop.agent("refund", call("notify"), mode="task", input_schema=Item)
     await turn(runner := runner_for(scripted("root", call("refund", unitPrice=5), sub_agents=[task]), HELD))
     await resume(runner, approve(runner))
     assert shop.done == ["notify"]

@@ -44,7 +44,7 @@ def _ends_with_schema(agent: object) -> bool:
 def reveal(event: Event) -> str | None:
     """Give an event from `in_place_of` its words, and return them. Any other event is left as it is."""
     notice: tuple[str, bool] | None = adk_internals.note(event.content, _NOTICE) if event.content else None
-    if not notice:
+    if notice is None:
         return None
     text, as_error = notice
     event.content = types.Content(role="model", parts=[] if as_error else [types.Part(text=text)])

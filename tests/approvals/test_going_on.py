@@ -100,6 +100,8 @@ class Line(BaseModel):
 class Item(Line):
     # ADK hands an input schema's values on by field name, and then validates them again.
     model_config = ConfigDict(populate_by_name=True)
+    # ADK 2.13 cannot give a task a UUID.
+    line_id: str = Field(default_factory=lambda: uuid.uuid4().hex)
 
 
 @dataclasses.dataclass

@@ -37,7 +37,7 @@ def in_place_of(agent: object, invocation: InvocationContext, text: str) -> type
 def _ends_with_schema(agent: object) -> bool:
     if isinstance(agent, LlmAgent):
         return bool(agent.output_schema)
-    steps = getattr(agent, "sub_agents", ())
+    steps = getattr(agent, "sub_agents", [])
     return bool(steps) and _ends_with_schema(steps[-1])
 
 

@@ -202,7 +202,7 @@ def test_sums_and_waits_agree_with_a_plain_list(steps):
             spent.append((now, amount))
         else:
             wait = next(wait for wait in range(61) if used(now + wait) + amount <= 100)
-            assert tally.seconds_until_room(limit, Decimal(amount)) == wait
+            assert tally.seconds_until_room(limit, Decimal(amount), limit.max) == wait
 
     store = open_store()
     for pause, amount in steps:  # noqa: B007

@@ -99,7 +99,10 @@ def test_a_charge_is_given_back_and_shown_rightly_after_a_step(clock):
     clock.skip(61)
     spend(70)
     assert used() == 70
-    assert store.write(lambda tx: Tally(tx, own, clock.now).seconds_until_room(limit, Decimal(50))) == 60
+    assert (
+        store.write(lambda tx: Tally(tx, own, clock.now).seconds_until_room(limit, Decimal(50), limit.max))
+        == 60
+    )
 
 
 def test_a_ban_made_under_a_fast_clock_lifts_no_other(clock):

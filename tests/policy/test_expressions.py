@@ -84,7 +84,7 @@ def test_a_constant_can_be_tested_for_null():
     ("expression", "code"),
     [
         ("args.x < 1e999", "bad-literal"),
-        ("args.x > -Infinity", "syntax"),
+        ("args.x > -Infinity", "unknown-name"),
         ("args.x in [NaN]", "syntax"),
         ("arg.x == 1", "unknown-name"),
         ("run.tool_call < 1", "unknown-name"),

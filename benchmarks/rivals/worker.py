@@ -70,3 +70,4 @@ if __name__ == "__main__":
     rounds = {"decision": decision_rounds, "turn": turn_rounds}[sys.argv[1]](sys.argv[2])
     for _ in sys.stdin:
         print(json.dumps(next(rounds)), file=replies, flush=True)
+    rounds.close()

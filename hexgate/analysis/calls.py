@@ -18,6 +18,7 @@ from hexgate.policy.faults import quoted, suggest
 from hexgate.policy.names import named_call
 from hexgate.runtime import Call, HexgateContext, UsageError
 from hexgate.runtime.decision import Limit
+from hexgate.runtime.tenants import tenant_field
 
 SOMEONE = "someone"
 # The file that decisions name when a runner is in shadow mode with no policy.
@@ -40,6 +41,7 @@ def make_call(
     agent: str | None = None,
     facts: Mapping[str, Any] | None = None,
     kind: str | None = None,
+    tenant: str | None = None,
 ) -> Call:
     """The call as the first of a fresh run: budgets unspent, trust bars met, and nothing untrusted read.
 
@@ -50,7 +52,7 @@ def make_call(
 
     `kind` says what the name stands for, where the name alone does not: `tool`, `control` or `agent_tool`.
     """
-    caller = HexgateContext(user_id=user, user_roles=roles, attributes=attributes)
+    caller = HexgateContext(user_id=user, user_roles=roles, attributes=attributes, tenant=tenant)
     call = named_call(policy, tool, args or {}, caller, agent, kind)
     plan = policy.plan(caller.user_roles, call.tool, call.route)
     given = dict(facts or {})
@@ -131,6 +133,7 @@ def as_words(call: Call) -> str:
     """The call as `hexgate explain` takes it, quoted for a shell."""
     words = [word for role in call.caller.user_roles for word in ("--role", role)]
     words += [word for pair in call.caller.attributes.items() for word in ("--attribute", _assignment(*pair))]
+    words += ["--tenant", call.caller.tenant] if call.caller.tenant else []
     return shlex.join([*words, call.tool, *(_assignment(*pair) for pair in call.args.items())])
 
 
@@ -140,6 +143,7 @@ def as_data(call: Call) -> dict[str, Any]:
     return {
         "roles": list(call.caller.user_roles),
         "attributes": attributes,
+        **tenant_field(call.caller.tenant),
         "tool": call.tool,
         "args": call.args,
     }

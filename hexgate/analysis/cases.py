@@ -36,6 +36,7 @@ class Case:
     facts: Mapping[str, Any] | None = None
     reason: str = ""
     kind: str | None = None
+    tenant: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +95,7 @@ _CASE = s.Record(
         "name": (s.Text(), "What the case claims."),
         "roles": (s.ListOf(s.Text("a role's name")), "The caller's roles."),
         "user": (s.Text("a user's id"), "The caller's id."),
+        "tenant": (s.Text("a tenant's name"), "The caller's tenant."),
         "attributes": (_VALUES, "What expressions read as ctx.name."),
         "agent": (s.Text("an agent's name"), "The calling agent."),
         "facts": (_VALUES, "How the run differs from a fresh one, such as run.tool_calls: 3."),
@@ -160,6 +162,7 @@ def run_case(policy: PolicySet, case: Case) -> Result:
             agent=case.agent,
             facts=case.facts,
             kind=case.kind,
+            tenant=case.tenant,
         )
     except UsageError as error:
         raise PolicyError([Fault("bad-case", "this case cannot be run", case.span, str(error))]) from None

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from hexgate.analysis.calls import as_data, budget_name
 from hexgate.policy import PolicySet
 from hexgate.policy.engine import expressions as x
-from hexgate.policy.engine.budgeting import amount_of, cap_of, value_at, value_of
+from hexgate.policy.engine.budgeting import amount_of, cap_of, has_owner, value_at
 from hexgate.policy.engine.facts import LIMITS, TRUST
 from hexgate.policy.engine.flow_rules import FINDINGS, FLOW
 from hexgate.policy.engine.judges import describe
@@ -17,7 +17,6 @@ from hexgate.policy.engine.tree import Constraint, Forbid, Role, Rule, Tier
 from hexgate.policy.engine.values import MISSING, Truth, settle
 from hexgate.policy.faults import Span
 from hexgate.runtime import Call, Decision
-from hexgate.runtime.decision import SCOPES
 from hexgate.runtime.plain import plain
 
 
@@ -147,11 +146,8 @@ class _Asking:
             yield Step("trust", text, met, tier.span)
         for limit in tier.limits:
             used, amount = facts.get(LIMITS, {}).get(limit, 0), amount_of(limit, self.call.args)
-            cap, has_owner = (
-                cap_of(limit, self.call),
-                limit.per in SCOPES or value_of(limit, self.call) is not None,
-            )
-            fits = None if amount is None or cap is None or not has_owner else used + amount <= cap
+            cap, is_owned = cap_of(limit, self.call), has_owner(limit, self.call)
+            fits = None if amount is None or cap is None or not is_owned else used + amount <= cap
             read = {path: value_at(path, self.call) for path in limit.reads}
             values = {path: plain(value) for path, value in read.items() if value is not MISSING}
             shown = int(used) if used == int(used) else float(used)

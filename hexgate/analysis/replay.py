@@ -141,13 +141,18 @@ class _Replayer:
         self.result.examples.setdefault(change, record)
 
     def _caller(self, record: Record) -> HexgateContext:
-        key = orjson.dumps((record["user"], record["roles"], record["attributes"]))
+        key = orjson.dumps((record["user"], record["roles"], record["attributes"], record.get("tenant")))
         caller = self._callers.get(key)
         if caller is None:
             if len(self._callers) >= _MAX_CALLERS:
                 self._callers.clear()
             attributes = _unmasked(record["attributes"])
-            caller = HexgateContext(user_id=record["user"], user_roles=record["roles"], attributes=attributes)
+            caller = HexgateContext(
+                user_id=record["user"],
+                user_roles=record["roles"],
+                attributes=attributes,
+                tenant=record.get("tenant"),
+            )
             self._callers[key] = caller
         return caller
 
@@ -271,6 +276,7 @@ class _Budgets:
     def _of(self, limit: Limit, call: Call, record: Record) -> _Budget:
         key = (
             limit,
+            call.caller.tenant,
             *(map(record.get, _SUBJECTS[limit.per]) if limit.per in SCOPES else [value_of(limit, call)]),
         )
         return self._budgets.get(key) or self._budgets.setdefault(key, _Budget())
@@ -281,4 +287,5 @@ _SUBJECTS = {
     "session": ("user", "app", "session"),
     "user": ("user",),
     "agent": ("agent",),
+    "tenant": (),
 }

@@ -13,6 +13,7 @@ from typing import Any
 
 from hexgate.runtime import Call
 from hexgate.runtime.plain import plain
+from hexgate.runtime.tenants import within
 from hexgate.signing import SigningKey
 
 _PLAIN, _ENCRYPTED = "1:json:", "1:aes-gcm:"
@@ -24,7 +25,7 @@ def digest(value: object) -> str:
 
 
 def canonical(call: Call, app: str, sent: Mapping[str, Any]) -> bytes:
-    """Equal only for the same application, user, session, agent, tool and arguments.
+    """Equal only for the same tenant, application, user, session, agent, tool and arguments.
 
     An object with no plain form may print the same whatever it holds, as a `SecretStr` does. A call that has
     one is bound to what was `sent` as well.
@@ -35,7 +36,7 @@ def canonical(call: Call, app: str, sent: Mapping[str, Any]) -> bytes:
         opaque.append(_ADDRESS.sub("", repr(value)))
 
     bound = (app, call.caller.user_id, call.caller.session_id, call.agent, call.tool, call.route, call.args)
-    text = json.dumps(bound, sort_keys=True, default=describe)
+    text = json.dumps(within(call.caller.tenant, bound), sort_keys=True, default=describe)
     if opaque:
         text += json.dumps(plain(sent), sort_keys=True, default=describe) + json.dumps(opaque)
     return text.encode()

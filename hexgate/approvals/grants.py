@@ -92,7 +92,7 @@ def find(tx: Transaction, held: Held) -> Found:
     if held.fingerprint is None:
         return Found(too_large=True)
     request = held.request
-    no_room = requests.why_no_room(tx, request.user_id, request.session_id, request.created)
+    no_room = requests.why_no_room(tx, request.user_id, request.session_id, request.created, request.tenant)
     return Found(requests.unspent(tx, held.fingerprint, request.created), no_room=no_room)
 
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from hexgate.approvals import requests, sql
 from hexgate.approvals.binding import digest
 from hexgate.runtime.plain import plain
+from hexgate.runtime.tenants import within
 from hexgate.store import Transaction
 
 _PAUSED = "paused "
@@ -51,8 +52,8 @@ def places(steps: Sequence[Step]) -> dict[str, list[str]]:
     return {place(steps[:n]): [step.agent, step.tool] for n, step in enumerate(steps)}
 
 
-def key(app: str, user: str, run: str) -> str:
-    return digest([app, user, run])
+def key(app: str, user: str, run: str, tenant: str | None) -> str:
+    return digest(within(tenant, [app, user, run]))
 
 
 def save(tx: Transaction, key: str, name: str, part: Part) -> None:

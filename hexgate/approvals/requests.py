@@ -13,7 +13,7 @@ from hexgate.approvals import sql
 from hexgate.approvals.binding import digest, unpack
 from hexgate.approvals.sql import RequestRow
 from hexgate.runtime import HexgateError
-from hexgate.runtime.tenants import may_see
+from hexgate.runtime.tenants import may_see, to_column, within
 from hexgate.signing import KeyFileError, SigningKey
 from hexgate.store import Transaction
 
@@ -58,7 +58,7 @@ class ApprovalRequest:
     def why_not(self, user: str, roles: Sequence[str], tenant: str | None = None) -> str | None:
         """Why this person may not answer, or None if they may. One with no tenant is the operator's own staff."""
         if not may_see(tenant, self.tenant):
-            return _no_such_request(self.id)
+            return no_such_request(self.id)
         if self.status != PENDING:
             return f"request {self.id} is {self.status}, so it cannot be answered"
         if not _person(user):
@@ -79,7 +79,7 @@ def _person(name: str) -> str:
     return "".join(filter(str.isprintable, unicodedata.normalize("NFKC", name))).strip().casefold()
 
 
-def _no_such_request(id: str) -> str:
+def no_such_request(id: str) -> str:
     """A person of another tenant hears this too, and so cannot tell that the request exists."""
     return f"there is no request {id[:80]!r}"
 
@@ -89,13 +89,22 @@ def new_id() -> str:
 
 
 def add(tx: Transaction, request: ApprovalRequest, fingerprint: str, replay: str) -> None:
-    sql.add(tx, _row(request, fingerprint, replay), digest(request.user_id), digest(request.session_id))
+    requester = digest(within(request.tenant, request.user_id))
+    sql.add(
+        tx,
+        _row(request, fingerprint, replay),
+        requester,
+        digest(request.session_id),
+        to_column(request.tenant),
+    )
 
 
-def why_no_room(tx: Transaction, user: str, session: str | None, now: float) -> str | None:
+def why_no_room(
+    tx: Transaction, user: str, session: str | None, now: float, tenant: str | None = None
+) -> str | None:
     """Why this user may open no more requests, or None. It locks all the user's requests."""
-    tx.lock(digest(user))
-    of_user, in_session = sql.count(tx, digest(user), digest(session), PENDING, now)
+    tx.lock(requester := digest(within(tenant, user)))
+    of_user, in_session = sql.count(tx, requester, digest(session), PENDING, now)
     if in_session >= MAX_PENDING_IN_SESSION:
         return f"{in_session} requests of this session are already waiting"
     return f"{of_user} requests of this user are already waiting" if of_user >= MAX_PENDING_OF_USER else None
@@ -106,7 +115,7 @@ def get(tx: Transaction, id: str, now: float) -> tuple[ApprovalRequest, RequestR
         raise ApprovalError(f"a request is named by its `id`, which is a string, not {type(id).__name__}")
     row = sql.get(tx, id) if id.isprintable() else None
     if row is None:
-        raise ApprovalError(_no_such_request(id))
+        raise ApprovalError(no_such_request(id))
     return _request(row, now), row
 
 
@@ -127,8 +136,10 @@ def is_spent(tx: Transaction, id: str) -> bool:
     return row is not None and row.status == SPENT
 
 
-def newest(tx: Transaction, limit: int, status: str | None, now: float) -> list[ApprovalRequest]:
-    found = [_request(row, now) for row in sql.newest(tx, limit, status, now)]
+def newest(
+    tx: Transaction, limit: int, status: str | None, now: float, tenant: str | None = None
+) -> list[ApprovalRequest]:
+    found = [_request(row, now) for row in sql.newest(tx, limit, status, now, to_column(tenant))]
     return [each for each in found if not _is_postdated(each, now)] if status else found
 
 

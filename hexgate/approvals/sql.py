@@ -18,8 +18,12 @@ class RequestRow(NamedTuple):
     replay: str
 
 
-def add(tx: Transaction, row: RequestRow, requester: str, session: str) -> None:
-    tx.execute("INSERT INTO hexgate_requests VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", (*row, requester, session))
+def add(tx: Transaction, row: RequestRow, requester: str, session: str, tenant: str) -> None:
+    tx.execute(
+        "INSERT INTO hexgate_requests (id, fingerprint, status, created, expires, body, replay, requester, session, tenant)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        (*row, requester, session, tenant),
+    )
 
 
 def count(tx: Transaction, requester: str, session: str, status: str, now: float) -> tuple[int, int]:
@@ -42,9 +46,15 @@ def unexpired(tx: Transaction, fingerprint: str, now: float, *, but: str) -> lis
     return list(map(RequestRow._make, tx.execute(sql, (fingerprint, now, but)).fetchall()))
 
 
-def newest(tx: Transaction, limit: int, status: str | None, now: float) -> list[RequestRow]:
-    """The latest requests: all of them, or the unexpired ones that have this status."""
+def newest(tx: Transaction, limit: int, status: str | None, now: float, tenant: str = "") -> list[RequestRow]:
+    """The latest requests: all of them, or the unexpired ones that have this status. No `tenant` means any."""
+    values: tuple[object, ...]
     where, values = (" WHERE status = ? AND expires > ?", (status, now)) if status else ("", ())
+    if tenant:
+        where, values = (
+            f"{where} {'AND' if where else 'WHERE'} tenant != '' AND tenant = ?",
+            (*values, tenant),
+        )
     rows = tx.execute(f"{_WITHOUT_REPLAY}{where} ORDER BY created DESC LIMIT ?", (*values, limit)).fetchall()
     return list(map(RequestRow._make, rows))
 

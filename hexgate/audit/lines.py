@@ -69,7 +69,7 @@ def record_id(record: Mapping[str, Any]) -> str:
     return f"{record['chain']}:{record['seq']}"
 
 
-def sign_ends(key: SigningKey, kind: str, ends: Mapping[str, Link], **more: int) -> str:
+def sign_ends(key: SigningKey, kind: str, ends: Mapping[str, Link], **more: int | str) -> str:
     """A statement that these chains had reached these ends: a `HEAD` of all of them, or the `SEAL` of one."""
     chains = {name: {"seq": seq, "hash": digest} for name, (seq, digest) in ends.items()}
     time = strftime("%Y-%m-%dT%H:%M:%SZ", gmtime())

@@ -8,11 +8,11 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from datetime import datetime
 from functools import partial
 from io import TextIOBase
-from os import PathLike
+from os import SEEK_END, PathLike
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
-from hexgate.audit import lines, reading, records
+from hexgate.audit import extracts, lines, reading, records
 from hexgate.audit.keyring import Keyring
 from hexgate.audit.lines import Link
 from hexgate.audit.reading import Query, Record
@@ -28,6 +28,7 @@ from hexgate.audit.verification import (
 )
 from hexgate.audit.writer import CHAINS_OPENED
 from hexgate.runtime import UsageError
+from hexgate.runtime.tenants import checked_tenant
 from hexgate.signing import PublicKey
 from hexgate.store import Store, Transaction
 
@@ -35,6 +36,7 @@ Keys = str | Collection[str]
 Progress = Callable[[int], None]
 _DELETE_AT_ONCE = 5000
 _PROGRESS_STEP = 4096
+_TAIL_BYTES = 8192
 _SQLITE = b"SQLite format 3\0"
 
 
@@ -55,6 +57,12 @@ def verify_export(
             raise UsageError(f"{path} is UTF-16 text; save it as UTF-8")
         if file.peek(len(_SQLITE)).startswith(_SQLITE):
             raise UsageError(f"{path} is a store, not an export; to verify it, name it in HEXGATE_STORE")
+        if _holds_extract(file):
+            if head is not None:
+                raise UsageError(
+                    f"{path} holds one tenant's records, and a kept head can check only a whole log"
+                )
+            return extracts.verify_extract(_file_lines(file, progress), trusted)
         return verify_lines(_file_lines(file, progress), trusted, _kept(head, trusted))
 
 
@@ -101,11 +109,26 @@ class AuditLog:
         ends, _ = vouched_ends(self._store, self._trusted(public_keys), key)
         return lines.sign_ends(key, lines.HEAD, {row.name: end for row, end in ends})
 
-    def export(self, file: BinaryIO, *, public_keys: Keys = (), progress: Progress | None = None) -> Verified:
-        """Write the log as JSON Lines. It ends in a signed head only if the whole log verified on the way."""
+    def export(
+        self,
+        file: BinaryIO,
+        *,
+        public_keys: Keys = (),
+        progress: Progress | None = None,
+        tenant: str | None = None,
+    ) -> Verified:
+        """Write the log as JSON Lines. It ends in a signed head only if the whole log verified on the way.
+
+        With `tenant`, it holds only that tenant's records, and ends in a signature of those.
+        """
         if isinstance(cast(object, file), str | PathLike | TextIOBase):
             raise UsageError('export takes a file that is open for bytes, as from open(path, "wb")')
         key = self._keyring.signer()
+        if tenant := checked_tenant(tenant):
+            extract = extracts.Extract(file, tenant)
+            return extract.finish(
+                key, self._check(self._trusted(public_keys), {}, progress, extract.offer).unsealed
+            )
         result = self._check(
             self._trusted(public_keys), {}, progress, lambda line, _: file.write(line + b"\n")
         )
@@ -197,6 +220,15 @@ class AuditLog:
         signed = {row.name: end for row, end in ends}
         checker.finish(signed)
         return Verified(checker.count, unsealed, signed)
+
+
+def _holds_extract(file: BinaryIO) -> bool:
+    if not file.seekable():
+        return False
+    file.seek(max(0, file.seek(0, SEEK_END) - _TAIL_BYTES))
+    tail = file.read()
+    file.seek(0)
+    return extracts.is_extract(tail.removeprefix(codecs.BOM_UTF8))
 
 
 def _pinned(keys: Keys) -> list[PublicKey]:

@@ -33,16 +33,20 @@ class VerificationError(HexgateError):
 
 @dataclass(frozen=True, slots=True)
 class Verified:
-    """`unsealed` counts the newest records that no seal covers yet. They are not among `records`."""
+    """`unsealed` counts the newest records that no seal covers yet. They are not among `records`.
+
+    `tenant` is set for an export that holds only that tenant's records.
+    """
 
     records: int
     unsealed: int
     ends: Mapping[str, Link]
+    tenant: str | None = None
 
     @property
     def pruned(self) -> int:
         """How many older records a trusted key has deleted."""
-        return sum(end.seq for end in self.ends.values()) - self.records
+        return 0 if self.tenant else sum(end.seq for end in self.ends.values()) - self.records
 
 
 def read_signed(text: str | bytes, kind: str, trusted: Collection[PublicKey], what: str) -> dict[str, Any]:

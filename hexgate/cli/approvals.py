@@ -9,8 +9,8 @@ from typing import Any
 import click
 
 from hexgate.approvals import ApprovalError, ApprovalRequest
-from hexgate.cli.output import FINDINGS, json_option, lines, moment, print_json, print_table
-from hexgate.cli.settings import existing_control, operator, with_options
+from hexgate.cli.output import FINDINGS, json_option, lines, moment, print_json, print_with_tenants
+from hexgate.cli.settings import existing_control, operator, tenant_option, with_options
 from hexgate.runtime.text import visible
 
 
@@ -25,10 +25,11 @@ def command() -> None:
 @command.command("list", epilog="Example: hexgate approvals list --json")
 @click.option("--all", "everything", is_flag=True, help="Also those that are answered, spent or expired.")
 @click.option("--limit", type=click.IntRange(1), default=1000, show_default=True)
+@tenant_option("Only this tenant's requests.")
 @json_option
-def list_requests(everything: bool, limit: int, as_json: bool) -> None:
+def list_requests(tenant: str | None, everything: bool, limit: int, as_json: bool) -> None:
     """Print the pending requests, newest first."""
-    found = existing_control().requests(None if everything else "pending", limit=limit + 1)
+    found = existing_control().requests(None if everything else "pending", limit=limit + 1, tenant=tenant)
     if found[limit:]:
         found.pop()
         click.echo(f"Showing the newest {limit} requests; --limit shows more.", err=True)
@@ -41,17 +42,20 @@ def list_requests(everything: bool, limit: int, as_json: bool) -> None:
             (each.id, each.status, each.user_id, each.tool, moment(each.expires), _brief(each))
             for each in found
         )
-        print_table(("ID", "STATUS", "USER", "TOOL", "EXPIRES", "ARGUMENTS"), rows)
+        print_with_tenants(
+            ("ID", "STATUS", "USER", "TOOL", "EXPIRES", "ARGUMENTS"), rows, [each.tenant for each in found]
+        )
 
 
 @command.command(epilog="Example: hexgate approvals show req_1a2b")
 @click.argument("request_id")
 @click.option("--unmask", is_flag=True, help="Show masked arguments too. This takes the signing key.")
+@tenant_option("Show it only if it is this tenant's.")
 @json_option
-def show(request_id: str, unmask: bool, as_json: bool) -> None:
+def show(tenant: str | None, request_id: str, unmask: bool, as_json: bool) -> None:
     """Print one request, with its whole call."""
     control = existing_control()
-    request = control.request(request_id)
+    request = control.request(request_id, tenant=tenant)
     if unmask:
         request = replace(request, args=control.unmasked_args(request_id, by=operator()), masked=())
     _print(request, as_json)
@@ -61,6 +65,7 @@ _answer_options = with_options(
     click.argument("request_id"),
     click.option("--as", "user", required=True, metavar="USER", help="Who is answering."),
     click.option("--role", "roles", multiple=True, help="A role that you hold. Repeat it for several."),
+    tenant_option("Your tenant. With none, you answer as the operator's own staff."),
     click.option("--reason", help="Recorded and, on a denial, shown to the model."),
     json_option,
 )
@@ -108,6 +113,8 @@ def _print(request: ApprovalRequest, as_json: bool) -> None:
         "held because": f"{request.reason} ({request.rule})",
         "approvers": ", ".join(request.approvers) or "anyone but the requester",
     }
+    if request.tenant:
+        fields["tenant"] = request.tenant
     if request.masked:
         fields["masked"] = f"{', '.join(request.masked)} (`show --unmask` has what the tool would get)"
     if request.answered_by:

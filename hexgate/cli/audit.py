@@ -14,12 +14,21 @@ import click
 from hexgate.audit import VerificationError, verify_export
 from hexgate.audit.lines import MAX_LINE_BYTES, record_id
 from hexgate.audit.reading import Record
-from hexgate.cli.output import FINDINGS, coloured, json_option, lines, print_json, print_table, progress
-from hexgate.cli.settings import FILE, MOMENT, existing_control, keys_option, short_text
+from hexgate.cli.output import (
+    FINDINGS,
+    coloured,
+    json_option,
+    lines,
+    print_json,
+    print_with_tenants,
+    progress,
+)
+from hexgate.cli.settings import FILE, MOMENT, existing_control, keys_option, short_text, tenant_option
 from hexgate.enforcer.control import signing_keyring
 from hexgate.runtime import Outcome, UsageError
 from hexgate.runtime.home import home_path
 from hexgate.runtime.settings import setting
+from hexgate.runtime.tenants import tenant_field
 from hexgate.runtime.text import visible
 from hexgate.signing import PublicKey
 from hexgate.store.opening import shared_store
@@ -39,6 +48,7 @@ def command() -> None:
 
 
 @command.command("list", epilog="Example: hexgate audit list --outcome deny --since 1h")
+@tenant_option("Only this tenant's records.")
 @click.option("--user")
 @click.option("--agent")
 @click.option("--tool")
@@ -74,12 +84,19 @@ def list_records(limit: int, follow: bool, as_json: bool, until: datetime | None
             click.echo(f"Showing the newest {limit} records; --limit 0 shows all.", err=True)
     if as_json:
         _print_array(found)
-    elif rows := list(map(_row, found)):
-        print_table(("TIME", "RECORD", "USER", "AGENT", "TOOL", "WHAT", "DETAIL"), rows)
+    elif found := list(found):
+        print_with_tenants(
+            ("TIME", "RECORD", "USER", "AGENT", "TOOL", "WHAT", "DETAIL"),
+            map(_row, found),
+            [each.get("tenant") for each in found],
+        )
     else:
         click.echo("No record matches.", err=True)
         if kind := filters["kind"]:
-            kinds = {str(each.get("kind")) for each in islice(log.records(newest_first=True), _RECENT)}
+            kinds = {
+                str(each.get("kind"))
+                for each in islice(log.records(newest_first=True, tenant=filters["tenant"]), _RECENT)
+            }
             if kinds and kind not in kinds:
                 click.echo(
                     visible(f"note: recent records are of the kinds {', '.join(sorted(kinds))}"), err=True
@@ -88,11 +105,14 @@ def list_records(limit: int, follow: bool, as_json: bool, until: datetime | None
 
 @command.command(epilog="Example: hexgate audit export > audit.jsonl")
 @keys_option()
+@tenant_option("Only this tenant's records, ending in a signature of just those.")
 @json_option
-def export(public_keys: tuple[str, ...], as_json: bool) -> None:
+def export(tenant: str | None, public_keys: tuple[str, ...], as_json: bool) -> None:
     """Write the log as JSON Lines, ending in a signed head."""
     with _findings(False), progress("Exporting") as advance:
-        result = existing_control().audit.export(sys.stdout.buffer, public_keys=public_keys, progress=advance)
+        result = existing_control().audit.export(
+            sys.stdout.buffer, public_keys=public_keys, tenant=tenant, progress=advance
+        )
     if result.unsealed:
         click.echo(f"Left out {result.unsealed} records that their writers have not sealed yet.", err=True)
 
@@ -160,10 +180,17 @@ def verify(file: Path | None, public_keys: tuple[str, ...], head_file: Path | No
         if not file and PublicKey.parse(pinned).fingerprint not in writers:
             click.echo(f"warning: this store holds no record by {pinned}", err=True)
     if as_json:
-        counts = {"records": result.records, "pruned": result.pruned, "unsealed": result.unsealed}
+        counts = {
+            "records": result.records,
+            "pruned": result.pruned,
+            "unsealed": result.unsealed,
+            **tenant_field(result.tenant),
+        }
         print_json({"valid": True, **counts})
         return
     click.echo(f"OK: {result.records} records are as they were signed.")
+    if result.tenant:
+        click.echo(visible(f"They are only those of the tenant {result.tenant}, and not the whole log."))
     if result.pruned:
         click.echo(f"{result.pruned} older records were pruned by a holder of the key.")
     if result.unsealed:

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from hexgate.cli.output import json_option, moment, print_json
-from hexgate.cli.settings import DURATION, existing_control, operator, with_options
+from hexgate.cli.settings import DURATION, existing_control, operator, tenant_option, with_options
 from hexgate.enforcer.control import Control
 from hexgate.runtime.settings import setting
 from hexgate.runtime.text import visible
@@ -23,6 +23,7 @@ subject_options = with_options(
         click.option(f"--{kind}", metavar="NAME", help=f"The {kind}'s exact name.")
         for kind in ("user", "agent", "tool")
     ),
+    tenant_option("The one tenant that the ban holds in. The default is all."),
     click.option(
         "--as", "by", default=operator, metavar="USER", help="Who is doing this. The default is your login."
     ),
@@ -45,8 +46,11 @@ def command(as_json: bool, **given: Any) -> None:
         print_json(asdict(ban))
     else:
         until = moment(ban.until) if ban.until else "it is lifted"
-        click.echo(visible(f"In {control.store.name}, {ban} until {until}."))
-    latest = islice(control.audit.records(kind="decision", newest_first=True), _LATEST_CALLS)
+        scope = f" in the tenant `{ban.tenant}`" if ban.tenant else ""
+        click.echo(visible(f"In {control.store.name}, {ban}{scope} until {until}."))
+    latest = islice(
+        control.audit.records(kind="decision", tenant=ban.tenant, newest_first=True), _LATEST_CALLS
+    )
     fields, doubt = _NAMED_IN[ban.kind]
     names = (record.get(field) for record in latest for field in fields)
     if (newest := next(names, None)) is None:

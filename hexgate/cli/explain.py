@@ -12,6 +12,7 @@ from hexgate.analysis.calls import SOMEONE, make_call, read_value
 from hexgate.analysis.explain import Step, explain
 from hexgate.cli.output import coloured, json_option, print_json
 from hexgate.cli.policies import PATH, one_policy
+from hexgate.cli.settings import tenant_option
 from hexgate.policy import PolicySet
 from hexgate.policy.faults import quoted, suggest
 from hexgate.policy.names import KINDS
@@ -28,6 +29,7 @@ _SHOWN_CHARACTERS = 200
 @click.option("--policy", type=PATH, help="The default is the one that a runner would find.")
 @click.option("--role", "roles", multiple=True, help="A role of the caller. Repeat it for several.")
 @click.option("--user", default=SOMEONE, help="The caller's id.")
+@tenant_option("The caller's tenant.")
 @click.option("--attribute", "attributes", multiple=True, metavar="NAME=VALUE", help="Read as ctx.NAME.")
 @click.option("--agent", metavar="NAME", help="The calling agent.")
 @click.option("--fact", "facts", multiple=True, metavar="NAME=VALUE", help="Such as run.tool_calls=3.")
@@ -38,6 +40,7 @@ def command(
     policy: Path | None,
     roles: tuple[str, ...],
     user: str,
+    tenant: str | None,
     attributes: tuple[str, ...],
     agent: str | None,
     facts: tuple[str, ...],
@@ -55,6 +58,7 @@ def command(
         _assignments(words[1:]),
         roles=roles,
         user=user,
+        tenant=tenant,
         attributes=_assignments(attributes),
         agent=agent,
         facts=_assignments(facts),

@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-from hexgate.cli.output import FINDINGS, json_option, moment, print_json, print_table
-from hexgate.cli.settings import DURATION, existing_control, operator
+from hexgate.cli.output import FINDINGS, json_option, moment, print_json, print_with_tenants
+from hexgate.cli.settings import DURATION, existing_control, operator, tenant_option
 from hexgate.enforcer.control import Control
 from hexgate.runtime.text import visible
 from hexgate.server.access import Access, Holder, new_holder
@@ -22,6 +22,7 @@ def command() -> None:
 @command.command(epilog="Example: hexgate keys create prod --runner --agent devops_agent >> runner.env")
 @click.argument("name")
 @click.option("--role", "roles", multiple=True, help="A role that the person holds. Repeat it for several.")
+@tenant_option("The person's tenant. The token then sees and changes only that tenant's data.")
 @click.option("--admin", is_flag=True, help="The person may also ban, and lift bans.")
 @click.option("--runner", is_flag=True, help="For a runner: it reads policy, and nothing else.")
 @click.option(
@@ -44,18 +45,20 @@ def create(name: str, as_json: bool, **options: Any) -> None:
 
 
 @command.command("list", epilog="Example: hexgate keys list --json")
+@tenant_option("Only this tenant's keys.")
 @json_option
-def list_keys(as_json: bool) -> None:
+def list_keys(tenant: str | None, as_json: bool) -> None:
     """Print the keys that are in force."""
-    _print(Access(existing_control()).keys(), as_json)
+    _print(Access(existing_control()).keys(tenant), as_json)
 
 
 @command.command(epilog="Example: hexgate keys revoke dana")
 @click.argument("id_or_name")
+@tenant_option("The holder's tenant. Without it, a name is that of a holder with no tenant.")
 @json_option
-def revoke(id_or_name: str, as_json: bool) -> None:
+def revoke(tenant: str | None, id_or_name: str, as_json: bool) -> None:
     """End one key by its id, or all of a holder's by name, with the browser sessions that they opened."""
-    revoked = Access(existing_control()).revoke(id_or_name, by=operator())
+    revoked = Access(existing_control()).revoke(id_or_name, by=operator(), tenant=tenant)
     if as_json:
         print_json(list(map(asdict, revoked)))
     for holder in () if as_json else revoked:
@@ -92,4 +95,8 @@ def _print(holders: list[Holder], as_json: bool) -> None:
             )
             for each in holders
         )
-        print_table(("ID", "KIND", "NAME", "CREATED", "EXPIRES", "ROLES OR AGENTS"), rows)
+        print_with_tenants(
+            ("ID", "KIND", "NAME", "CREATED", "EXPIRES", "ROLES OR AGENTS"),
+            rows,
+            [each.tenant for each in holders],
+        )

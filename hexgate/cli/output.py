@@ -61,3 +61,15 @@ def progress(label: str, total: int | None = None) -> Iterator[Callable[[int], N
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(label, total=total)
         yield lambda done: bar.advance(task, done)
+
+
+def print_with_tenants(
+    headings: Sequence[str], rows: Iterable[Sequence[object]], tenants: Sequence[str | None]
+) -> None:
+    """A table that ends in a column of tenants, if any of its rows has one."""
+    if any(tenants):
+        headings, rows = (
+            (*headings, "TENANT"),
+            [(*row, each) for row, each in zip(rows, tenants, strict=True)],
+        )
+    print_table(headings, rows)

@@ -5,8 +5,16 @@ from typing import Any
 
 import click
 
-from hexgate.cli.output import FINDINGS, json_option, moment, print_json, print_table, progress
-from hexgate.cli.settings import existing_control, keys_option
+from hexgate.cli.output import (
+    FINDINGS,
+    json_option,
+    moment,
+    print_json,
+    print_table,
+    print_with_tenants,
+    progress,
+)
+from hexgate.cli.settings import existing_control, keys_option, tenant_option
 from hexgate.enforcer.reports import SessionReport, chain_status, session_reports, session_totals
 from hexgate.integrity.scores import WEIGHTS
 from hexgate.runtime import UsageError
@@ -16,6 +24,7 @@ from hexgate.runtime.text import visible
 @click.command("report", epilog="Example: hexgate report --session s1 --json")
 @click.option("--session", metavar="ID", help="Show this session in full.")
 @click.option("--user", metavar="ID", help="Only this user's sessions.")
+@tenant_option("Only this tenant's sessions.")
 @click.option("--flagged", is_flag=True, help="Only flagged sessions.")
 @click.option("--limit", type=click.IntRange(1, 100_000), default=50, help="At most this many, newest first.")
 @keys_option("--key")
@@ -23,6 +32,7 @@ from hexgate.runtime.text import visible
 def command(
     session: str | None,
     user: str | None,
+    tenant: str | None,
     flagged: bool,
     limit: int,
     public_keys: tuple[str, ...],
@@ -35,10 +45,12 @@ def command(
     control = existing_control()
     with progress("Verifying the log") as advance:
         chain = chain_status(control, public_keys, advance)
-    reports = session_reports(control, session=session, user=user, flagged=flagged, limit=limit, chain=chain)
+    reports = session_reports(
+        control, session=session, user=user, flagged=flagged, limit=limit, chain=chain, tenant=tenant
+    )
     if session is not None and not reports and not flagged:
         raise UsageError(f"there is no session {session!r}; `hexgate report` lists those that there are")
-    total, marked = session_totals(control)
+    total, marked = session_totals(control, tenant)
     if as_json:
         counts = {"sessions": total, "flagged": marked}
         print_json({"v": 1, "chain": asdict(chain), "counts": counts, "sessions": list(map(asdict, reports))})
@@ -66,7 +78,7 @@ def _print_list(reports: list[SessionReport]) -> None:
             *map(str.upper, WEIGHTS),
             "VERDICT",
         )
-        print_table(headings, map(_row, reports))
+        print_with_tenants(headings, map(_row, reports), [report.tenant for report in reports])
         click.echo()
 
 
@@ -79,6 +91,7 @@ def _row(report: SessionReport) -> tuple[object, ...]:
 def _print_session(report: SessionReport) -> None:
     for line in (
         f"Session {report.session} of {report.user}, in {report.app}, last seen {moment(report.updated)}",
+        *([f"Tenant: {report.tenant}"] if report.tenant else []),
         f"Verdict: {_verdict(report)}",
         f"Score: {_number(report.score)}, with {report.confidence:.0%} of the weight known",
         f"Counts: {_pairs(report.counts)}",

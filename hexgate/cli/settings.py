@@ -12,6 +12,7 @@ import click
 
 from hexgate.policy.load.shapes import parse_duration
 from hexgate.runtime import UsageError
+from hexgate.runtime.tenants import checked_tenant
 from hexgate.store import open_store
 
 if TYPE_CHECKING:
@@ -103,3 +104,10 @@ def with_options(*options: Callable[[Any], Any]) -> Callable[[F], F]:
 
 DURATION = _Duration()
 MOMENT = _Moment()
+
+
+def tenant_option(help: str) -> Callable[[Any], Any]:
+    """An empty name is refused, so an unset shell variable does not widen a command to all tenants."""
+    return click.option(
+        "--tenant", metavar="NAME", callback=lambda _, __, name: checked_tenant(name), help=help
+    )

@@ -13,14 +13,16 @@ from hexgate.analysis.locating import FOLDER
 from hexgate.analysis.traffic import Record, root_of
 from hexgate.audit.reading import Query, find, time_of
 from hexgate.cli.output import progress
-from hexgate.cli.settings import FILE, MOMENT, with_options
+from hexgate.cli.settings import FILE, MOMENT, tenant_option, with_options
 from hexgate.policy.faults import quoted, suggest
 from hexgate.runtime import UsageError
+from hexgate.runtime.tenants import may_see, tenant_field
 from hexgate.store import open_store
 
 _PROGRESS_STEP = 4096
 traffic_options = with_options(
     click.option("--agent", metavar="NAME", help="Only the runs of this root agent."),
+    tenant_option("Only the calls of this tenant."),
     click.option("--since", type=MOMENT, help="A UTC time, or an age such as 7d."),
     click.option("--until", type=MOMENT),
     click.option(
@@ -55,22 +57,33 @@ def decisions(agent: str | None, **which: Any) -> Iterator[Record]:
             yield record
     if not agents:
         place = which["export"] or "the log"
-        raise UsageError(f"{place} has no calls{' in that period' * bool(which['since'] or which['until'])}")
+        raise UsageError(
+            f"{place} has no calls{' of that tenant' * bool(which.get('tenant'))}{' in that period' * bool(which['since'] or which['until'])}"
+        )
     if agent is not None and agent not in agents:
         known = sorted(map(str, agents))
         raise UsageError(f"no call is by a root agent named {quoted(agent)}; {suggest(agent, known)}")
 
 
 def _in_period(
-    since: datetime | None, until: datetime | None, export: Path | None, *, ordered: bool = False
+    since: datetime | None,
+    until: datetime | None,
+    export: Path | None,
+    *,
+    tenant: str | None = None,
+    ordered: bool = False,
 ) -> Generator[Record, None, None]:
     records: Iterator[Record]
-    query = Query({"kind": "decision"}, since, until)
+    query = Query({"kind": "decision", **tenant_field(tenant)}, since, until)
     if export is None:
         records = find(open_store(create=False), query)
     else:
         read = in_order_of_time if ordered else exported
-        records = (record for record in read(export, "decision") if query.covers(time_of(record)))
+        records = (
+            record
+            for record in read(export, "decision")
+            if query.covers(time_of(record)) and may_see(tenant, record.get("tenant"))
+        )
     with progress("Reading the log") as advance:
         for number, record in enumerate(records, 1):
             if number % _PROGRESS_STEP == 0:

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
-from hexgate.approvals import ApprovalRequest, requests
+from hexgate.approvals import ApprovalError, ApprovalRequest, requests
 from hexgate.audit import AuditLog
 from hexgate.audit.keyring import Keyring
 from hexgate.audit.log import Keys, Progress
@@ -19,7 +19,7 @@ from hexgate.limits import Ban, Budget, bans, budgets
 from hexgate.limits.bans import Kind
 from hexgate.runtime import HexgateContext, UsageError
 from hexgate.runtime.settings import setting
-from hexgate.runtime.tenants import tenant_field
+from hexgate.runtime.tenants import checked_tenant, may_see, tenant_field
 from hexgate.signing import SigningKey
 from hexgate.store import Store, Transaction, open_store
 
@@ -45,6 +45,8 @@ class Control:
 
     Its methods block, so async code calls them through `asyncio.to_thread`. They believe the names and
     roles that they are given: authenticating the person is the caller's job.
+
+    A method that reads keeps to `tenant` if one is given, and otherwise covers all tenants.
     """
 
     def __init__(self, *, store: StoreSetting = None, signing_key: KeySetting = None) -> None:
@@ -52,22 +54,34 @@ class Control:
         self.keyring = signing_keyring(signing_key, self.store)
         self.audit = AuditLog(self.store, self.keyring)
 
-    def requests(self, status: str | None = requests.PENDING, *, limit: int = 1000) -> list[ApprovalRequest]:
+    def requests(
+        self, status: str | None = requests.PENDING, *, limit: int = 1000, tenant: str | None = None
+    ) -> list[ApprovalRequest]:
         """The newest requests with this status that have not expired, or with None, of any status and age."""
         if status not in (None, requests.PENDING, requests.APPROVED, requests.DENIED, requests.SPENT):
             raise UsageError("status is pending, approved, denied, spent or None")
-        return self.store.read(lambda tx: requests.newest(tx, limit, status, time.time()))
+        return self.store.read(lambda tx: requests.newest(tx, limit, status, time.time(), tenant))
 
-    def request(self, request_id: str) -> ApprovalRequest:
-        return self.store.read(lambda tx: requests.get(tx, request_id, time.time()))[0]
+    def request(self, request_id: str, *, tenant: str | None = None) -> ApprovalRequest:
+        request, _ = self.store.read(lambda tx: requests.get(tx, request_id, time.time()))
+        if not may_see(checked_tenant(tenant), request.tenant):
+            raise ApprovalError(requests.no_such_request(request_id))
+        return request
 
-    def unmasked_args(self, request_id: str, *, by: str = "application") -> Mapping[str, Any]:
+    def unmasked_args(
+        self, request_id: str, *, by: str = "application", tenant: str | None = None
+    ) -> Mapping[str, Any]:
         """An unspent request's arguments with their secrets, which takes the signing key. The look is recorded."""
+        self.request(request_id, tenant=tenant)
         request, row = self.store.read(lambda tx: requests.get(tx, request_id, time.time()))
         if not request.masked:
             return request.args
         args: Mapping[str, Any] = requests.replay(row, self.keyring.writer.key)["args"]
-        self.store.write(lambda tx: self.record(tx, "unmask", {"request": request.id, "by": by}))
+        self.store.write(
+            lambda tx: self.record(
+                tx, "unmask", {"request": request.id, "by": by, **tenant_field(request.tenant)}
+            )
+        )
         return args
 
     def approve(
@@ -107,18 +121,23 @@ class Control:
         reason: str | None = None,
         duration: timedelta | None = None,
         by: str = "application",
+        tenant: str | None = None,
     ) -> Ban:
-        """Stop one user, agent or tool, by exact name, from its next call on."""
+        """Stop one user, agent or tool, by exact name, from its next call on. With no `tenant`, in all of them."""
         kind, name = _subject(user, agent, tool)
         if duration is not None and not (isinstance(duration, timedelta) and timedelta(0) < duration < _AGE):
             raise UsageError("a ban's duration is a timedelta of more than zero and under 100 years")
         now = time.time()
         until = now + duration.total_seconds() if duration else None
-        ban = Ban(kind, name, reason and Masker().text(reason), by, now, until)
+        ban = Ban(kind, name, reason and Masker().text(reason), by, now, until, checked_tenant(tenant))
 
         def work(tx: Transaction) -> None:
             bans.put(tx, ban)
-            self.record(tx, "ban", {kind: name, "reason": ban.reason, "by": by, "until": until})
+            self.record(
+                tx,
+                "ban",
+                {kind: name, "reason": ban.reason, "by": by, "until": until, **tenant_field(tenant)},
+            )
 
         self.store.write(work)
         return ban
@@ -130,24 +149,25 @@ class Control:
         agent: str | None = None,
         tool: str | None = None,
         by: str = "application",
+        tenant: str | None = None,
     ) -> bool:
-        """Returns whether there was a ban to lift."""
+        """Returns whether there was a ban to lift. `tenant` is the one that the ban was made with."""
         kind, name = _subject(user, agent, tool)
 
         def work(tx: Transaction) -> bool:
-            lifted = bans.lift(tx, kind, name, time.time())
+            lifted = bans.lift(tx, kind, name, time.time(), checked_tenant(tenant))
             if lifted:
-                self.record(tx, "unban", {kind: name, "by": by})
+                self.record(tx, "unban", {kind: name, "by": by, **tenant_field(tenant)})
             return lifted
 
         return self.store.write(work)
 
-    def bans(self) -> list[Ban]:
-        return self.store.read(lambda tx: bans.in_force(tx, time.time()))
+    def bans(self, *, tenant: str | None = None) -> list[Ban]:
+        return self.store.read(lambda tx: bans.in_force(tx, time.time(), checked_tenant(tenant)))
 
-    def budgets(self, *, limit: int = 1000, search: str = "") -> list[Budget]:
+    def budgets(self, *, limit: int = 1000, search: str = "", tenant: str | None = None) -> list[Budget]:
         """The fullest of all budgets that something has been spent from, or of those that name `search`."""
-        return budgets.fullest(budgets.in_use(self.store, time.time()), limit, search)
+        return budgets.fullest(budgets.in_use(self.store, time.time(), checked_tenant(tenant)), limit, search)
 
     def prune(self, before: datetime, *, public_keys: Keys = (), progress: Progress | None = None) -> int:
         """Delete the records older than `before`, with the requests, spending and sessions that had lapsed by then."""

@@ -34,8 +34,9 @@ def save_checkpoint(control: Control, id: SessionId, last_event: str | None, by:
         state, _ = sessions.update(
             tx, id, lambda state: add_counts(state.counts, {"checkpoints": 1}), time.time()
         )
-        saved = {"last_event": last_event, "state": asdict(state), "by": by}
-        return _record(control, tx, "checkpoint", id._asdict() | saved)
+        kept = {name: value for name, value in asdict(state).items() if name != "tenant" or value}
+        saved = {"last_event": last_event, "state": kept, "by": by}
+        return _record(control, tx, "checkpoint", id.fields | saved)
 
     return control.store.write(work)
 
@@ -43,7 +44,8 @@ def save_checkpoint(control: Control, id: SessionId, last_event: str | None, by:
 def find_checkpoint(control: Control, id: SessionId, checkpoint_id: str) -> Checkpoint:
     """Raises `UsageError` unless the checkpoint was made of this very session."""
     record = control.audit.record(checkpoint_id) if isinstance(checkpoint_id, str) else None
-    if not record or not (id._asdict() | {"kind": "checkpoint"}).items() <= record.items():
+    wanted = {**id._asdict(), "kind": "checkpoint"}
+    if not record or any(record.get(name) != value for name, value in wanted.items()):
         raise UsageError(f"this session has no checkpoint {str(checkpoint_id)[:80]!r}")
     return Checkpoint(checkpoint_id, id, record["last_event"], sessions.parse(stored.dumps(record["state"])))
 
@@ -64,7 +66,7 @@ def restore_checkpoint(control: Control, checkpoint: Checkpoint, by: str) -> Non
     def work(tx: Transaction) -> None:
         sessions.update(tx, checkpoint.session, change, time.time())
         restored = {"checkpoint": checkpoint.id, "by": by, **cleared}
-        _record(control, tx, "restore", checkpoint.session._asdict() | restored)
+        _record(control, tx, "restore", checkpoint.session.fields | restored)
 
     control.store.write(work)
 

@@ -46,6 +46,7 @@ class SessionReport:
     findings: list[Sighting]
     topology: dict[str, Any] | None
     chain: ChainStatus | None
+    tenant: str | None = None
 
     def as_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -60,11 +61,14 @@ def session_reports(
     flagged: bool = False,
     limit: int = 50,
     chain: ChainStatus | None = None,
+    tenant: str | None = None,
 ) -> list[SessionReport]:
     """The newest sessions that match. Given `chain`, their recovery scores go by it."""
 
     def read(tx: Transaction) -> list[SessionReport]:
-        states = list(map(sessions.parse, rows.newest_sessions(tx, session, user, app, flagged, limit)))
+        states = list(
+            map(sessions.parse, rows.newest_sessions(tx, session, user, app, flagged, limit, tenant))
+        )
         topologies = {name: _topology(tx, name) for name in {state.topology for state in states}}
         return [_report(state, topologies[state.topology], chain) for state in states]
 
@@ -73,13 +77,15 @@ def session_reports(
 
 def session_report(control: Control, id: SessionId, chain: ChainStatus | None = None) -> SessionReport:
     """One session's report. If it has never run, all its scores are unknown."""
-    found = session_reports(control, session=id.session, user=id.user, app=id.app, chain=chain)
+    found = session_reports(
+        control, session=id.session, user=id.user, app=id.app, chain=chain, tenant=id.tenant
+    )
     return found[0] if found else _report(Session(*id), None, chain)
 
 
-def session_totals(control: Control) -> tuple[int, int]:
+def session_totals(control: Control, tenant: str | None = None) -> tuple[int, int]:
     """How many sessions the store knows, and how many of those are flagged."""
-    return control.store.read(rows.count_sessions)
+    return control.store.read(lambda tx: rows.count_sessions(tx, tenant))
 
 
 def chain_status(
@@ -127,4 +133,5 @@ def _report(state: Session, topology: dict[str, Any] | None, chain: ChainStatus 
         [Sighting(**finding) for finding in state.findings],
         topology,
         chain,
+        state.tenant,
     )

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from hexgate.flow import sql
 from hexgate.flow.terms import Term
 from hexgate.policy.engine.tree import Flow
+from hexgate.runtime.tenants import within
 from hexgate.signing import SigningKey
 from hexgate.store import StoreError, Transaction
 
@@ -85,11 +86,14 @@ class Head:
 class Ledger:
     """Marks that depend on how `flow` labels tools are void under other labels, as all are under another key."""
 
-    def __init__(self, key: SigningKey, flow: Flow, owner: tuple[str | None, ...]) -> None:
+    def __init__(
+        self, key: SigningKey, flow: Flow, owner: tuple[str | None, ...], tenant: str | None = None
+    ) -> None:
         self.key = key
         self.flow = flow
         self.owner = owner
-        self._scope = digest(owner)
+        self.tenant = tenant
+        self._scope = digest(within(tenant, owner))
         private = sorted({tool for sink in flow.sinks for tool in sink.keep_out})
         labels = digest((sorted(flow.untrusted), sorted(flow.trusted), private))
         lasting = (Kind.USER, Kind.UNTRUSTED, Kind.WRITTEN, Kind.STATE, Kind.CLEAN)

@@ -136,7 +136,12 @@ class FlowObserver(Observer):
     def _session(self) -> Session:
         run = self._run
         return Session(
-            Ledger(run.keyring.writer.key, self._flow, (run.app, run.caller.user_id, run.caller.session_id))
+            Ledger(
+                run.keyring.writer.key,
+                self._flow,
+                (run.app, run.caller.user_id, run.caller.session_id),
+                run.caller.tenant,
+            )
         )
 
     async def _write(self, work: Callable[[Transaction], T]) -> T:

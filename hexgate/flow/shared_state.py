@@ -67,9 +67,9 @@ def share(own: Ledger, tx: Transaction, head: Head, change: Change) -> bool:
     if not change.key.startswith(_SHARED):
         return False
     app, user, _ = own.owner
-    shared = Ledger(
-        own.key, own.flow, (app, user if change.key.startswith("user:") else None, None, change.key)
-    )
+    # All tenants hold the same `app:` state, so what such a value carries must follow it to each of them.
+    holder, tenant = (user, own.tenant) if change.key.startswith("user:") else (None, None)
+    shared = Ledger(own.key, own.flow, (app, holder, None, change.key), tenant)
     mark, clean = (Kind.STATE, (change.digest,)), (Kind.CLEAN, (change.digest,))
     signer, public = own.key.public.fingerprint, change.key.startswith("app:")
     shared.lock(tx)

@@ -76,6 +76,7 @@ def find_bans(
             info.caller.user_id,
             (info.agent, each.action.agent, *each.action.within),
             (each.case.call.tool, *each.action.subject.aliases),
+            info.caller.tenant,
         )
         for each in proposals
     ]
@@ -131,7 +132,14 @@ class Commit:
         caller = info.caller
         resolved = tuple([_resolved(limit, proposal) for limit in limits])
         return budgets.buckets(
-            limits, caller.user_id, info.app, caller.session_id, info.id, proposal.action.agent, resolved
+            limits,
+            caller.user_id,
+            info.app,
+            caller.session_id,
+            info.id,
+            proposal.action.agent,
+            resolved,
+            caller.tenant,
         )
 
     def _decide(self, proposal: Proposal, ban: Ban | None, buckets: list[Bucket]) -> Committed:

@@ -113,7 +113,7 @@ def new_part() -> str:
 
 
 def run_key(run: RunInfo) -> str:
-    return held_runs.key(run.app, run.caller.user_id, run.id)
+    return held_runs.key(run.app, run.caller.user_id, run.id, run.caller.tenant)
 
 
 @lru_cache(maxsize=1024)
@@ -125,7 +125,7 @@ def usage_read(paths: frozenset[str]) -> tuple[tuple[str, str], ...]:
 
 def lock_usage(tx: Transaction, run: RunInfo) -> None:
     for subject in _subjects(run).values():
-        usage.lock(tx, *subject)
+        usage.lock(tx, subject)
 
 
 def read_usage(
@@ -133,13 +133,13 @@ def read_usage(
 ) -> dict[str, Any]:
     facts: dict[str, Any] = {}
     for root, window in usage_read(paths):
-        used = usage.read(tx, *_subjects(run)[root], USAGE_WINDOWS[window], now)
+        used = usage.read(tx, _subjects(run)[root], USAGE_WINDOWS[window], now)
         if counts.invocation_is_stored and counts.seconds < USAGE_WINDOWS[window]:
             # The run that is asking is not one of those that came before it.
             used["invocations"] = max(0, used["invocations"] - 1)
         facts.setdefault(root, {}).update({f"{metric}_{window}": count for metric, count in used.items()})
         if f"{root}.{COST}_{window}" in paths:
-            spent = usage.read(tx, *_subjects(run)[root], USAGE_WINDOWS[window], now, usage.COST_METRICS)
+            spent = usage.read(tx, _subjects(run)[root], USAGE_WINDOWS[window], now, usage.COST_METRICS)
             facts[root][f"{COST}_{window}"] = (
                 math.nan if counts.totals.get(usage.UNPRICED) else _dollars(spent)
             )
@@ -154,11 +154,15 @@ def _dollars(used: Mapping[str, int]) -> float:
 def add_usage(tx: Transaction, run: RunInfo, amounts: Mapping[str, int]) -> None:
     if any(amounts.values()):
         for subject in _subjects(run).values():
-            usage.add(tx, *subject, amounts, time.time())
+            usage.add(tx, subject, amounts, time.time())
 
 
-def _subjects(run: RunInfo) -> dict[str, tuple[str, str]]:
+def _subjects(run: RunInfo) -> dict[str, usage.Owner]:
     """All runs of an agent queue for its usage, so that is kept only if the policy reads it."""
     read = usage_read(run.policy.facts)
-    agent = {_AGENT_USAGE: ("agent", run.agent)} if read and read[0][0] == _AGENT_USAGE else {}
-    return agent | {_USER_USAGE: ("user", run.caller.user_id)}
+    agent = (
+        {_AGENT_USAGE: usage.Owner("agent", run.agent, run.caller.tenant)}
+        if read and read[0][0] == _AGENT_USAGE
+        else {}
+    )
+    return agent | {_USER_USAGE: usage.Owner("user", run.caller.user_id, run.caller.tenant)}

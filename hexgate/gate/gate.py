@@ -68,7 +68,7 @@ class Gate:
                 raise ApprovalError(f"request {resume.request.id} belongs to another application")
             run_id = resume.run_id
         elif continues:
-            key = held_runs.key(app, caller.user_id, invocation)
+            key = held_runs.key(app, caller.user_id, invocation, caller.tenant)
             try:
                 paused = await self._store.submit(partial(held_runs.paused_run, key=key), write=False)
                 run_id = paused or invocation

@@ -90,11 +90,13 @@ def find_resume(
         raise ApprovalError(
             f"request {request.id} does not hold a tool call; send the message again to use its grant"
         )
-    parts = held_runs.parts(tx, held_runs.key(app, request.user_id, replay["run"]))
+    parts = held_runs.parts(tx, held_runs.key(app, request.user_id, replay["run"], request.tenant))
     steps = [Step(*step) for step in replay["steps"]]
     return Resume(request, app, replay["run"], steps, parts, held_runs.still_waiting(tx, parts))
 
 
 def check_owner(request: ApprovalRequest, caller: HexgateContext) -> None:
+    if caller.tenant != request.tenant:
+        raise ApprovalError(requests.no_such_request(request.id))
     if caller.user_id != request.user_id or caller.session_id not in (None, request.session_id):
         raise ApprovalError(f"request {request.id} belongs to another user or session")

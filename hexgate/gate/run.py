@@ -27,6 +27,7 @@ from hexgate.limits.usage import UNPRICED
 from hexgate.runtime.call import Kind, Subject
 from hexgate.runtime.context import current_scope
 from hexgate.runtime.failure import reports_failure
+from hexgate.runtime.tenants import tenant_field
 from hexgate.runtime.threads import result_of
 from hexgate.store import StoreError, Transaction, Work
 
@@ -214,7 +215,7 @@ class Run:
         """Record something about the run that is not a call. `fields` holds no secrets."""
         info, writer = self.info, self.info.keyring.writer
         about = {"user": info.caller.user_id, "session": info.caller.session_id, "run": info.id}
-        record = {**about, "shadow": info.shadow, **fields}
+        record = {**about, **tenant_field(info.caller.tenant), "shadow": info.shadow, **fields}
         info.store.deferred.add(lambda tx: writer.append(tx, kind, record))
 
     async def pause(self) -> None:
@@ -223,7 +224,7 @@ class Run:
         if any(path.startswith("run.") for path in info.policy.facts):
             self._state.change(Counts.keep_in_store)
         if info.id != info.invocation:
-            key = held_runs.key(info.app, info.caller.user_id, info.invocation)
+            key = held_runs.key(info.app, info.caller.user_id, info.invocation, info.caller.tenant)
             try:
                 await info.store.submit(lambda tx: held_runs.note_pause(tx, key, info.id))
             except StoreError as error:

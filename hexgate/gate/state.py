@@ -16,6 +16,7 @@ from hexgate.gate.guards import Guard
 from hexgate.gate.observer import Content, Observer, RunInfo
 from hexgate.runtime import Call, Decision
 from hexgate.runtime.context import Scope
+from hexgate.runtime.tenants import tenant_field
 from hexgate.store import StoreError, Transaction, Work
 
 logger = logging.getLogger("hexgate")
@@ -153,6 +154,7 @@ class RunState:
             "agent": call.agent,
             "tool": masker.label(call.tool),
             "shadow": info.shadow,
+            **tenant_field(info.caller.tenant),
         }
 
 

@@ -34,6 +34,7 @@ from hexgate.policy import Plan, PolicySet
 from hexgate.policy.engine.facts import INTEGRITY, INTEGRITY_SCORES
 from hexgate.policy.engine.flow_rules import AGENT_REQUEST
 from hexgate.runtime import Call, Outcome
+from hexgate.runtime.tenants import tenant_field
 from hexgate.runtime.threads import result_of
 from hexgate.store import Transaction, Work
 
@@ -65,8 +66,10 @@ class IntegrityObserver(Observer):
         self.is_read = _reads_scores(run.policy.facts) is not None
         self._monitor = monitor
         self._run = run
-        self._id = SessionId(run.app, run.caller.user_id, run.caller.session_id or "")
-        self._roles = _roles_key(run.caller.user_roles)
+        self._id = SessionId(run.app, run.caller.user_id, run.caller.session_id or "", run.caller.tenant)
+        roles, tenant = _roles_key(run.caller.user_roles), run.caller.tenant
+        # Each tenant has its own baselines, so one cannot teach what is usual for another.
+        self._roles = rows.digest(roles, tenant) if tenant else roles
         self._lock = threading.Lock()
         self._counts: Counts = {"runs": 1}
         self._tools: Counts = {}
@@ -301,7 +304,9 @@ class IntegrityObserver(Observer):
     def _append(self, tx: Transaction, kind: str, fields: Mapping[str, Any]) -> None:
         run = self._run
         about = {"user": run.caller.user_id, "session": run.caller.session_id, "app": run.app, "run": run.id}
-        self._run.keyring.writer.append(tx, kind, {**about, "shadow": run.shadow, **fields})
+        self._run.keyring.writer.append(
+            tx, kind, {**about, **tenant_field(run.caller.tenant), "shadow": run.shadow, **fields}
+        )
 
 
 def _lessons(state: Session, roles: str, tools: Counts) -> dict[str, Baseline]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from hexgate.integrity import sql as rows
 from hexgate.integrity import stored
 from hexgate.integrity.detection import Severity
+from hexgate.runtime.tenants import tenant_field, to_column
 from hexgate.store import Transaction
 
 MAX_NAMES = 256
@@ -23,10 +24,18 @@ class SessionId(NamedTuple):
     app: str
     user: str
     session: str
+    tenant: str | None = None
+
+    @property
+    def fields(self) -> dict[str, str]:
+        """How a record names the session."""
+        return {"app": self.app, "user": self.user, "session": self.session, **tenant_field(self.tenant)}
 
     @property
     def key(self) -> rows.SessionKey:
-        return rows.SessionKey(rows.digest(self.session), rows.digest(self.user), rows.digest(self.app))
+        return rows.SessionKey(
+            rows.digest(self.session), rows.digest(self.user), rows.digest(self.app, self.tenant)
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +66,7 @@ class Session:
     app: str
     user: str
     session: str
+    tenant: str | None = None
     agent: str = ""
     topology: str = ""
     revision: int = 0
@@ -156,7 +166,7 @@ def update(
         change(state)
         state.revision, state.updated = revision, now
         written = stored.dumps(vars(state))
-        if rows.put_session(tx, key, revision, now, state.flagged, written):
+        if rows.put_session(tx, key, revision, now, state.flagged, written, to_column(id.tenant)):
             return state, written
         tried, body = body, rows.session(tx, key)
         if body == tried:

@@ -22,6 +22,7 @@ from hexgate.limits import budget_sql
 from hexgate.limits.budget_sql import MICROS, Reading
 from hexgate.policy.engine.budgeting import EXACT, amount_of
 from hexgate.runtime.decision import Limit
+from hexgate.runtime.tenants import may_see, within
 from hexgate.store import Store, Transaction
 from hexgate.store.schema import IDLE_SECONDS
 
@@ -42,6 +43,7 @@ class Meter(NamedTuple):
     subject: tuple[str, ...]
     window: int | None
     max: Decimal
+    tenant: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,8 +65,8 @@ class Bucket(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def bucket_of(rule: str, per: str, subject: tuple[str, ...]) -> str:
-    return hashlib.blake2b(ascii((rule, per, subject)).encode(), digest_size=10).hexdigest()
+def bucket_of(rule: str, per: str, subject: tuple[str, ...], tenant: str | None = None) -> str:
+    return hashlib.blake2b(ascii(within(tenant, (rule, per, subject))).encode(), digest_size=10).hexdigest()
 
 
 class Resolved(NamedTuple):
@@ -84,27 +86,36 @@ def buckets(
     run: str,
     agent: str,
     resolved: tuple[Resolved | None, ...] = (),
+    tenant: str | None = None,
 ) -> list[Bucket]:
     """One call's `limits` by bucket, in the order that every transaction locks them in.
 
     Limits with paths need `resolved`. One that is not resolved refuses its call, so it gets no bucket.
     """
-    subjects = {"run": (user, run), "session": (user, app, session or ""), "user": (user,), "agent": (agent,)}
+    subjects = {
+        "run": (user, run),
+        "session": (user, app, session or ""),
+        "user": (user,),
+        "agent": (agent,),
+        "tenant": (tenant or "",),
+    }
     found: dict[tuple[str, str], tuple[tuple[Limit, Resolved], ...]] = {}
     for limit, own in zip(limits, resolved or [Resolved(Decimal(each.max)) for each in limits], strict=True):
         if own:
             found[limit.rule, limit.per] = (*found.get((limit.rule, limit.per), ()), (limit, own))
-    return sorted(_bucket(alike, subjects.get(per)) for (_, per), alike in found.items())
+    return sorted(_bucket(alike, subjects.get(per), tenant) for (_, per), alike in found.items())
 
 
 @lru_cache(maxsize=4096)
-def _bucket(limits: tuple[tuple[Limit, Resolved], ...], subject: tuple[str, ...] | None) -> Bucket:
+def _bucket(
+    limits: tuple[tuple[Limit, Resolved], ...], subject: tuple[str, ...] | None, tenant: str | None
+) -> Bucket:
     keeps = [limit.window or _KEEP.get(limit.per, 0) for limit, _ in limits]
     first, (_, value, shown) = limits[0]
     capped = [limit._replace(max=resolved.cap) for limit, resolved in limits]
-    description = json.dumps([subject or (shown,), capped], default=str)
+    description = json.dumps([subject or (shown,), capped, *([tenant] if tenant else [])], default=str)
     return Bucket(
-        bucket_of(first.rule, first.per, subject or (str(value),)),
+        bucket_of(first.rule, first.per, subject or (str(value),), tenant),
         tuple((limit, _metric(limit.argument)) for limit, _ in limits),
         max(keeps) if all(keeps) else None,
         description,
@@ -206,14 +217,22 @@ def give_back(tx: Transaction, charge: Charge) -> None:
             budget_sql.set_totals(tx, charge.bucket, micros, before, lowered(after))
 
 
-def in_use(store: Store, now: float) -> Iterator[Budget]:
-    """Every budget that has something spent in its window. Runners get their turn between its short reads."""
+def _described(description: str) -> tuple[list[str], list[Any], str | None]:
+    """A bucket's subject, limits and tenant. The last is stored only if there is one."""
+    subject, limits, *tenant = json.loads(description)
+    return subject, limits, tenant[0] if tenant else None
+
+
+def in_use(store: Store, now: float, tenant: str | None = None) -> Iterator[Budget]:
+    """Every budget that has something spent in its window, or only a tenant's. Runners get their turn between reads."""
     after = ""
     while page := store.read(partial(budget_sql.limited, after=after, limit=_PAGE)):
         after = page[-1][0]
         spent: dict[int | None, dict[str, tuple[str, str]]] = {}
         for bucket, description in page:
-            subject, limits = json.loads(description)
+            subject, limits, owner = _described(description)
+            if not may_see(tenant, owner):
+                continue
             for rule, argument, most, per, window in limits:
                 if window not in spent:
                     start = int((now - window) * MICROS) if window else 0
@@ -226,7 +245,9 @@ def in_use(store: Store, now: float) -> Iterator[Budget]:
                     metric = _metric(argument)
                     then, latest = (Decimal(loads(each).get(metric, 0)) for each in totals)
                     if used := _subtract(latest, then):
-                        yield Budget(Meter(rule, metric, per, tuple(subject), window, Decimal(most)), used)
+                        yield Budget(
+                            Meter(rule, metric, per, tuple(subject), window, Decimal(most), owner), used
+                        )
 
 
 def fullest(budgets: Iterable[Budget], count: int, search: str = "") -> list[Budget]:
@@ -243,24 +264,25 @@ def forget_some(
     after: str,
     before: float,
     now: float,
-    last_run: Callable[[Transaction, str, str, str], float],
+    last_run: Callable[[Transaction, str, str, str, str | None], float],
 ) -> str | None:
     """Drop entries older than `before` that have left their window. Returns where to go on from, if anywhere.
 
     A limit with no window keeps its total. That of a session goes once the session is over, and `last_run` tells
-    when a session, named by its user, app and id, was last used.
+    when a session, named by its user, app, id and tenant, was last used.
     """
     page = budget_sql.described(tx, after, _PAGE)
     for bucket, keep, description in page:
         if keep is not None:
             budget_sql.forget(tx, bucket, int(min(before, now - keep) * MICROS))
             continue
-        subject, limits = json.loads(description)
+        subject, limits, tenant = _described(description)
         old = min(before, now - max(window or 0 for *_, window in limits))
         over = int(min(old, now - IDLE_SECONDS) * MICROS)
         if limits[0][3] == "session":
             # A session whose budget is used up spends nothing, and the note of its last run is about to be pruned.
-            used = int(last_run(tx, *subject) * MICROS)
+            user, app, session = subject
+            used = int(last_run(tx, user, app, session, tenant) * MICROS)
             last = budget_sql.last_time(tx, bucket)
             if last < over or last < used < before * MICROS:
                 tx.lock(bucket)

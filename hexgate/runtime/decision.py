@@ -13,7 +13,7 @@ from hexgate.runtime.context import HexgateContext
 
 DEFAULT_APPROVAL_SECONDS = 3600
 # The narrowest is first.
-SCOPES = ("run", "session", "user", "agent")
+SCOPES = ("run", "session", "user", "agent", "tenant")
 
 
 class Outcome(StrEnum):

@@ -1,10 +1,17 @@
 """A tenant's name, and the one way in which it becomes part of a stored key."""
 
+import json
 from typing import Any
 
 from hexgate.runtime.errors import UsageError
 
-MAX_TENANT_CHARACTERS = 256
+MAX_TENANT_CHARACTERS = 200
+
+
+def is_tenant(text: str) -> bool:
+    # A record cannot hold half a character, so two such names would be recorded as one.
+    is_whole = text.encode(errors="replace").decode() == text
+    return is_whole and bool(text.strip()) and len(text) <= MAX_TENANT_CHARACTERS
 
 
 def checked_tenant(given: object) -> str | None:
@@ -13,9 +20,9 @@ def checked_tenant(given: object) -> str | None:
         return None
     if not isinstance(given, str):
         raise UsageError(f"tenant must be a string or None, not {type(given).__name__}")
-    if not given.strip() or not given.isprintable() or len(given) > MAX_TENANT_CHARACTERS:
+    if not is_tenant(given):
         raise UsageError(
-            f"tenant must be 1 to {MAX_TENANT_CHARACTERS} printable characters, or None for a caller with no tenant"
+            f"tenant must be 1 to {MAX_TENANT_CHARACTERS} characters of text, or None for a caller with no tenant"
         )
     return str.__str__(given)
 
@@ -27,6 +34,15 @@ def within(tenant: str | None, key: Any) -> Any:
     sequence that starts with text. So no choice of ids gives another tenant's key.
     """
     return key if tenant is None else ((tenant,), key)
+
+
+def to_column(tenant: str | None) -> str:
+    """The value in a `tenant` column. Both stores can hold it, whatever characters the name has."""
+    return "" if tenant is None else json.dumps(checked_tenant(tenant))
+
+
+def from_column(value: str) -> str | None:
+    return str(json.loads(value)) if value else None
 
 
 def tenant_field(tenant: str | None) -> dict[str, str]:

@@ -14,6 +14,7 @@ import orjson
 
 from hexgate.enforcer.control import Control
 from hexgate.runtime import UsageError
+from hexgate.runtime.tenants import checked_tenant, may_see, tenant_field
 from hexgate.server import token_sql
 from hexgate.store import Transaction
 
@@ -26,7 +27,10 @@ _PREFIX = "hxg_"
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Holder:
-    """Whoever has a token. An `admin` may ban and lift bans. A runner with no `agents` may ask for any policy."""
+    """Whoever has a token. An `admin` may ban and lift bans. A runner with no `agents` may ask for any policy.
+
+    A person with no `tenant` is one of the operator's own staff.
+    """
 
     id: str
     kind: Literal["person", "runner"]
@@ -36,6 +40,7 @@ class Holder:
     agents: Sequence[str]
     created: float
     expires: float | None
+    tenant: str | None = None
 
 
 def new_holder(
@@ -46,7 +51,10 @@ def new_holder(
     runner: bool = False,
     agents: Sequence[str] = (),
     lasts: timedelta | None = None,
+    tenant: str | None = None,
 ) -> Holder:
+    if runner and tenant is not None:
+        raise UsageError("a runner's key reads the policy that all tenants share, so it takes no --tenant")
     if runner and (roles or admin):
         raise UsageError("a runner's key only reads policy, so it takes neither --role nor --admin")
     if agents and not runner:
@@ -68,6 +76,7 @@ def new_holder(
         agents=tuple(agents),
         created=now,
         expires=now + lasts.total_seconds() if lasts else None,
+        tenant=checked_tenant(tenant),
     )
 
 
@@ -80,24 +89,35 @@ class Access:
 
     def create_key(self, holder: Holder, *, by: str) -> str:
         def work(tx: Transaction) -> str:
-            self._control.record(tx, "token_created", {"holder": asdict(holder), "by": by})
+            self._control.record(tx, "token_created", _recorded(holder, by))
             return _issue(tx, holder, _KEY, holder.expires)
 
         return self._store.write(work)
 
-    def keys(self) -> list[Holder]:
-        return sorted(self._live(_KEY), key=lambda holder: holder.created)
+    def keys(self, tenant: str | None = None) -> list[Holder]:
+        return sorted(
+            (each for each in self._live(_KEY) if may_see(tenant, each.tenant)),
+            key=lambda holder: holder.created,
+        )
 
-    def revoke(self, id_or_name: str, *, by: str) -> list[Holder]:
-        """End the key with this id, or every key and link with this name, and the sessions that they opened."""
+    def revoke(self, id_or_name: str, *, by: str, tenant: str | None = None) -> list[Holder]:
+        """End the key with this id, or every key and link with this name, and the sessions that they opened.
+
+        The same name in another tenant is another person.
+        """
         holders = {each.id: each for purpose in (_KEY, _LINK, _SESSION) for each in self._live(purpose)}
-        found = [holder for holder in holders.values() if id_or_name in (holder.id, holder.name)]
+        found = [
+            holder
+            for holder in holders.values()
+            if (holder.id == id_or_name and may_see(tenant, holder.tenant))
+            or (holder.name, holder.tenant) == (id_or_name, tenant)
+        ]
 
         def work(tx: Transaction) -> None:
             for holder in found:
                 tx.lock(holder.id)
                 token_sql.remove_all(tx, holder.id)
-                self._control.record(tx, "token_revoked", {"holder": asdict(holder), "by": by})
+                self._control.record(tx, "token_revoked", _recorded(holder, by))
 
         self._store.write(work)
         return found
@@ -137,6 +157,11 @@ class Access:
 def form_token(session: str) -> str:
     """What a session's forms must send back. Another site can neither read nor work it out."""
     return _digest(f"form {session}")
+
+
+def _recorded(holder: Holder, by: str) -> dict[str, object]:
+    fields = {name: value for name, value in asdict(holder).items() if name != "tenant"}
+    return {"holder": fields, "by": by, **tenant_field(holder.tenant)}
 
 
 def _issue(tx: Transaction, holder: Holder, purpose: str, expires: float | None) -> str:

@@ -16,6 +16,7 @@ from hexgate.server.policies import matrix_of
 from hexgate.server.query import number, paged
 from hexgate.server.rendering import Json
 from hexgate.server.services import Served
+from hexgate.server.tenancy import Tenant, open_to_tenants
 
 router = APIRouter(prefix="/api")
 _PAGE = 50
@@ -70,54 +71,60 @@ def roles_against_tools(request: Request, services: Served, agent: str = "") -> 
 @router.post("/explain")
 def explain(request: Request, services: Served, body: Body, agent: str = "") -> Json:
     _only(request.query_params, "agent")
-    _only(body, "tool", "args", "roles", "user", "attributes", "agent", "facts", "kind")
+    _only(body, "tool", "args", "roles", "user", "attributes", "agent", "facts", "kind", "tenant")
     return Json(commands.explain(services, agent, body).as_data())
 
 
 @router.get("/approvals")
-def approvals(request: Request, services: Served, status: str = "pending") -> Json:
-    _only(request.query_params, "status", "limit", "page")
+@open_to_tenants
+def approvals(request: Request, services: Served, tenant: Tenant, status: str = "pending") -> Json:
+    _only(request.query_params, "status", "limit", "page", "tenant")
     if status not in _STATUSES:
         raise UsageError(f"status is one of {', '.join(_STATUSES)}")
     given, wanted = request.query_params, None if status == "all" else status
     size = number(given, "limit", _LONG_PAGE, _LONG_PAGE)
-    found = paged(given, lambda most: services.control.requests(wanted, limit=most), size)
+    found = paged(given, lambda most: services.control.requests(wanted, limit=most, tenant=tenant), size)
     return Json({"approvals": found.items, "more": found.more})
 
 
 @router.get("/approvals/{request_id}")
-def approval(services: Served, request_id: str) -> Json:
-    return Json(services.request(request_id))
+@open_to_tenants
+def approval(services: Served, tenant: Tenant, request_id: str) -> Json:
+    return Json(services.request(request_id, tenant))
 
 
 @router.post("/approvals/{request_id}/{verb}")
+@open_to_tenants
 def answer(services: Served, caller: Caller, request_id: str, verb: str, body: Body) -> Json:
     return Json(commands.answer(services, caller, request_id, verb, body))
 
 
-def _filter(request: Request, *others: str) -> Filter:
-    _only(request.query_params, *FIELDS, "outcome", "since", "until", "before", *others)
-    return Filter.parse(request.query_params)
+def _filter(request: Request, tenant: str | None, *others: str) -> Filter:
+    _only(request.query_params, *FIELDS, "outcome", "since", "until", "before", "tenant", *others)
+    return Filter.parse(request.query_params, tenant)
 
 
 @router.get("/decisions")
-def decisions(request: Request, services: Served) -> Json:
-    wanted, size = _filter(request, "limit"), number(request.query_params, "limit", _PAGE, MAX_PAGE)
-    behind = services.catch_up()
+@open_to_tenants
+def decisions(request: Request, services: Served, tenant: Tenant) -> Json:
+    wanted, size = _filter(request, tenant, "limit"), number(request.query_params, "limit", _PAGE, MAX_PAGE)
+    behind = services.catch_up(tenant)
     page = services.history.decisions(wanted, size)
     return Json({"decisions": page.records, "next": page.next, "behind": behind})
 
 
 @router.get("/decisions/{record_id}")
-def decision(services: Served, record_id: str) -> Json:
-    services.catch_up()
-    return Json(services.decision(record_id))
+@open_to_tenants
+def decision(services: Served, tenant: Tenant, record_id: str) -> Json:
+    services.catch_up(tenant)
+    return Json(services.decision(record_id, tenant))
 
 
 @router.get("/activity")
-def activity(request: Request, services: Served, period: str | None = None) -> Json:
-    behind = services.catch_up()
-    found = services.history.activity(_filter(request, "period"), period)
+@open_to_tenants
+def activity(request: Request, services: Served, tenant: Tenant, period: str | None = None) -> Json:
+    behind = services.catch_up(tenant)
+    found = services.history.activity(_filter(request, tenant, "period"), period)
     steps = [
         {"start": start, **dict(zip(OUTCOMES, each, strict=True))} for start, each in found.steps.items()
     ]
@@ -134,14 +141,15 @@ def activity(request: Request, services: Served, period: str | None = None) -> J
 
 
 @router.get("/timeline")
-def timeline(request: Request, services: Served, user: str = "", session: str = "") -> Json:
-    _only(request.query_params, "user", "session", "limit", "before")
-    given, behind = request.query_params, services.catch_up()
-    page = services.history.timeline(user, session, given, number(given, "limit", MAX_PAGE, MAX_PAGE))
+@open_to_tenants
+def timeline(request: Request, services: Served, tenant: Tenant, user: str = "", session: str = "") -> Json:
+    _only(request.query_params, "user", "session", "limit", "before", "tenant")
+    given, behind = request.query_params, services.catch_up(tenant)
+    page = services.history.timeline(user, session, given, number(given, "limit", MAX_PAGE, MAX_PAGE), tenant)
     return Json(
         {
             "records": page.records,
-            "reports": services.reports(user, session),
+            "reports": services.reports(user, session, tenant),
             "next": page.next,
             "behind": behind,
         }
@@ -149,28 +157,37 @@ def timeline(request: Request, services: Served, user: str = "", session: str = 
 
 
 @router.get("/bans")
-def bans(services: Served) -> Json:
-    return Json({"bans": services.control.bans()})
+@open_to_tenants
+def bans(services: Served, tenant: Tenant) -> Json:
+    return Json({"bans": services.control.bans(tenant=tenant)})
 
 
 @router.post("/bans")
-def ban(services: Served, admin: Admin, body: Body) -> Json:
-    _only(body, "kind", "name", "reason", "duration")
+@open_to_tenants
+def ban(request: Request, services: Served, admin: Admin, body: Body) -> Json:
+    if "tenant" in request.query_params:
+        raise UsageError("give the ban's tenant in the body")
+    _only(body, "kind", "name", "reason", "duration", "tenant")
     return Json(commands.ban(services, admin, body), 201)
 
 
 @router.delete("/bans")
+@open_to_tenants
 def lift(request: Request, services: Served, admin: Admin) -> Response:
+    _only(request.query_params, "kind", "name", "tenant")
     commands.lift(services, admin, request.query_params)
     return Response(status_code=204)
 
 
 @router.get("/budgets")
-def budgets(request: Request, services: Served, search: str = "") -> Json:
-    _only(request.query_params, "search", "limit", "page")
+@open_to_tenants
+def budgets(request: Request, services: Served, tenant: Tenant, search: str = "") -> Json:
+    _only(request.query_params, "search", "limit", "page", "tenant")
     size = number(request.query_params, "limit", _LONG_PAGE, _LONG_PAGE)
     found = paged(
-        request.query_params, lambda most: services.control.budgets(limit=most, search=search), size
+        request.query_params,
+        lambda most: services.control.budgets(limit=most, search=search, tenant=tenant),
+        size,
     )
     items = [each.meter._asdict() | {"used": each.used} for each in found.items]
     return Json({"budgets": items, "more": found.more})

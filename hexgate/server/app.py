@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 import uvicorn
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
@@ -17,6 +17,7 @@ from hexgate.server import api, pages
 from hexgate.server.middleware import Door
 from hexgate.server.rendering import Json, error_response, templates
 from hexgate.server.services import Services
+from hexgate.server.tenancy import check_route
 
 
 def create_app(services: Services) -> FastAPI:
@@ -27,7 +28,9 @@ def create_app(services: Services) -> FastAPI:
         with services.upkeep.running():
             yield
 
-    app = FastAPI(openapi_url=None, redirect_slashes=False, lifespan=lifespan)
+    app = FastAPI(
+        openapi_url=None, redirect_slashes=False, lifespan=lifespan, dependencies=[Depends(check_route)]
+    )
     app.state.services = services
     app.add_middleware(Door, services=services)
     for kind in (HTTPException, HexgateError):

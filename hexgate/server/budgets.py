@@ -15,7 +15,7 @@ from hexgate.store import Store, StoreError
 logger = logging.getLogger("hexgate")
 
 MAX_BUDGETS = 1000
-_SEARCHES = 16
+_SEARCHES = 64
 _AT_ONCE = 250
 _WAIT_SECONDS = 0.05
 # A reading that is too slow to wait for takes at most one part in this many of a core.
@@ -37,20 +37,23 @@ class FullestBudgets:
     def __init__(self, store: Store, give_way: Callable[[], None]) -> None:
         self._store, self._give_way = store, give_way
         self._busy = threading.Lock()
-        self._readings = lru_cache(_SEARCHES)(lambda search: Reading())
+        self._readings = lru_cache(_SEARCHES)(lambda search, tenant: Reading())
 
-    def latest(self, search: str) -> Reading:
-        reading: Reading = self._readings(search)
+    def latest(self, search: str, tenant: str | None = None) -> Reading:
+        reading: Reading = self._readings(search, tenant)
         if time.monotonic() >= reading.due and self._busy.acquire(blocking=False):
-            reader = threading.Thread(target=self._read, args=(search, reading), daemon=True)
+            reader = threading.Thread(target=self._read, args=(search, tenant, reading), daemon=True)
             reader.start()
             reader.join(_WAIT_SECONDS)
         return reading
 
-    def _read(self, search: str, reading: Reading) -> None:
+    def _read(self, search: str, tenant: str | None, reading: Reading) -> None:
         started, spent, now = time.monotonic(), time.thread_time(), time.time()
         try:
-            reading.budgets, reading.read = fullest(self._paced(started, now), MAX_BUDGETS, search), now
+            reading.budgets, reading.read = (
+                fullest(self._paced(started, now, tenant), MAX_BUDGETS, search),
+                now,
+            )
             if time.monotonic() - started > _WAIT_SECONDS:
                 reading.due = started + (time.thread_time() - spent) * _SHARE
         except StoreError as error:
@@ -58,8 +61,8 @@ class FullestBudgets:
         finally:
             self._busy.release()
 
-    def _paced(self, started: float, now: float) -> Iterator[Budget]:
-        for count, budget in enumerate(in_use(self._store, now), 1):
+    def _paced(self, started: float, now: float, tenant: str | None) -> Iterator[Budget]:
+        for count, budget in enumerate(in_use(self._store, now, tenant), 1):
             if count % _AT_ONCE == 0 and time.monotonic() - started > _WAIT_SECONDS:
                 self._give_way()
             yield budget

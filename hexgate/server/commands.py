@@ -19,6 +19,7 @@ from hexgate.policy.load.shapes import parse_duration
 from hexgate.runtime import UsageError
 from hexgate.server.access import Holder
 from hexgate.server.services import Services
+from hexgate.server.tenancy import scope_of
 
 MAX_TEXT = 1000
 _KINDS = ("user", "agent", "tool")
@@ -26,14 +27,16 @@ Fields = Mapping[str, Any]
 
 
 def answer(services: Services, person: Holder, request_id: str, verb: str, fields: Fields) -> ApprovalRequest:
-    """The approver's name and roles are the token's, whatever `fields` says."""
+    """The approver's name, roles and tenant are the token's, whatever `fields` says."""
     give = {"approve": services.control.approve, "deny": services.control.deny}.get(verb)
     if give is None:
         raise HTTPException(404, "an answer is approve or deny")
-    request = services.request(request_id)
-    if request.status == "pending" and (refusal := request.why_not(person.name, person.roles)):
+    request = services.request(request_id, person.tenant)
+    if request.status == "pending" and (refusal := request.why_not(person.name, person.roles, person.tenant)):
         raise HTTPException(403, refusal)
-    return give(request_id, user=person.name, roles=person.roles, reason=_text(fields, "reason"))
+    return give(
+        request_id, user=person.name, roles=person.roles, tenant=person.tenant, reason=_text(fields, "reason")
+    )
 
 
 def ban(services: Services, person: Holder, fields: Fields) -> Ban:
@@ -46,11 +49,14 @@ def ban(services: Services, person: Holder, fields: Fields) -> Ban:
         reason=_text(fields, "reason"),
         duration=timedelta(seconds=seconds) if seconds else None,
         by=person.name,
+        tenant=scope_of(person, _text(fields, "tenant")),
     )
 
 
 def lift(services: Services, person: Holder, fields: Fields) -> None:
-    if not services.control.unban(**_subject(fields), by=person.name):
+    if not services.control.unban(
+        **_subject(fields), by=person.name, tenant=scope_of(person, _text(fields, "tenant"))
+    ):
         raise HTTPException(404, "there is no such ban in force")
 
 
@@ -79,6 +85,7 @@ def explain(services: Services, agent: str, fields: Fields) -> Explanation:
         agent=_text(fields, "agent") or agent or None,
         facts=_object(fields, "facts"),
         kind=_text(fields, "kind"),
+        tenant=_text(fields, "tenant"),
     )
     return explain_call(policy, call)
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from hexgate.audit.lines import record_id
 from hexgate.audit.reading import Record, parse
 from hexgate.runtime import UsageError
+from hexgate.runtime.tenants import from_column, to_column
 from hexgate.server import index_sql
 from hexgate.server.index_sql import Entry
 from hexgate.server.indexing import (
@@ -29,7 +30,7 @@ from hexgate.store import Store, Transaction
 
 FIELDS = ("agent", "tool", "user", "session")
 MAX_PAGE = 500
-# Counts are kept by agent and tool. A chart of one user or session counts at most this many decisions.
+# Counts are kept by agent and tool. A chart of one user, session or tenant counts at most this many decisions.
 MAX_COUNTED = 2000
 RECENT_DECISIONS = 1000
 _ALLOWED = OUTCOMES.index("allow")
@@ -44,14 +45,15 @@ class Filter:
     before: int = END_OF_TIME
 
     @classmethod
-    def parse(cls, given: Mapping[str, str]) -> Filter:
+    def parse(cls, given: Mapping[str, str], tenant: str | None = None) -> Filter:
         """From a query string. `before` is the cursor that an earlier page gave."""
         outcome = given.get("outcome")
         if outcome and outcome not in OUTCOMES:
             raise UsageError(f"outcome is one of {', '.join(OUTCOMES)}")
         since, until = instant(given, "since"), instant(given, "until")
         return cls(
-            {name: term(given[name]) for name in FIELDS if given.get(name)},
+            {name: term(given[name]) for name in FIELDS if given.get(name)}
+            | ({"tenant": to_column(tenant)} if tenant else {}),
             [OUTCOMES.index(outcome)] if outcome else cls.outcomes,
             moment(since) if since else 0,
             min(moment(until) if until else END_OF_TIME, _cursor(given)),
@@ -85,6 +87,7 @@ class SessionSummary:
 
     user: str
     session: str
+    tenant: str | None
     last: int
     agents: list[str] = field(default_factory=list)
     counts: list[int] = field(default_factory=lambda: [0] * (FINDING + 1))
@@ -98,12 +101,21 @@ class History:
         """Newest first."""
         return self._store.read(lambda tx: _page(tx, _newest(tx, wanted, size + 1), size))
 
-    def timeline(self, user: str, session: str, given: Mapping[str, str], size: int) -> Page:
-        """A session's latest records of every kind, oldest first. `given` is the query string."""
+    def timeline(
+        self, user: str, session: str, given: Mapping[str, str], size: int, tenant: str | None = None
+    ) -> Page:
+        """A session's latest records of every kind, oldest first. `given` is the query string.
+
+        With no `tenant`, it is the session of a caller who had none.
+        """
         before = _cursor(given)
 
         def work(tx: Transaction) -> Page:
-            return _page(tx, index_sql.in_session(tx, term(user), term(session), before, size + 1), size)
+            return _page(
+                tx,
+                index_sql.in_session(tx, term(user), term(session), to_column(tenant), before, size + 1),
+                size,
+            )
 
         found, cursor = self._store.read(work)
         return Page([each for each in reversed(found) if each["kind"] != "outcome"], cursor)
@@ -114,9 +126,9 @@ class History:
     def sessions(self, wanted: Filter, *, findings_only: bool) -> list[SessionSummary]:
         """The sessions of the latest `RECENT_DECISIONS` that match, the most recently active first."""
         wanted = replace(wanted, outcomes=[FINDING] if findings_only else [*wanted.outcomes, FINDING])
-        found: dict[tuple[str, str], SessionSummary] = {}
+        found: dict[tuple[str, str, str | None], SessionSummary] = {}
         for entry in self._store.read(lambda tx: _newest(tx, wanted, RECENT_DECISIONS)):
-            key = (entry.user, entry.session)
+            key = (entry.user, entry.session, from_column(entry.tenant))
             summary = found.get(key) or found.setdefault(key, SessionSummary(*key, seconds(entry.moment)))
             summary.counts[entry.outcome or 0] += 1
             if entry.agent and entry.agent not in summary.agents:
@@ -127,7 +139,7 @@ class History:
         """With no `period`, the shortest that holds all the recent decisions."""
         if period and period not in PERIODS:
             raise UsageError(f"period is one of {', '.join(PERIODS)}")
-        return self._store.read(lambda tx: _activity(tx, wanted, period or _fitting(tx), time.time()))
+        return self._store.read(lambda tx: _activity(tx, wanted, period or _fitting(tx, wanted), time.time()))
 
 
 def _cursor(given: Mapping[str, str]) -> int:
@@ -161,10 +173,11 @@ def _with_ends(tx: Transaction, found: list[Record]) -> list[Record]:
     return found
 
 
-def _fitting(tx: Transaction) -> str:
+def _fitting(tx: Transaction, wanted: Filter) -> str:
     now = time.time()
+    tenant = {name: value for name, value in wanted.equal.items() if name == "tenant"}
     for name, period in PERIODS.items():
-        earlier = Filter(before=moment(datetime.fromtimestamp(period.start(now), UTC)))
+        earlier = Filter(tenant, before=moment(datetime.fromtimestamp(period.start(now), UTC)))
         if not _newest(tx, earlier, 1):
             return name
     return name

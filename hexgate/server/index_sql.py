@@ -7,14 +7,24 @@ from typing import Any, NamedTuple
 import orjson
 
 from hexgate.audit.records import MAX_SEQ
+from hexgate.runtime.tenants import to_column
 from hexgate.store import Transaction
 
 _CHAIN = MAX_SEQ + 1
 _ROWS_AT_ONCE = 50
-_COLUMNS = {"agent": "agent", "tool": "tool", "user": "person", "session": "session"}
+_COLUMNS = {"agent": "agent", "tool": "tool", "user": "person", "session": "session", "tenant": "tenant"}
 _DECIDED = "outcome IS NOT NULL"
 # The filters that each index serves, narrowest first.
-_INDEXES = (("session",), ("user", "tool"), ("user", "agent"), ("user",), ("tool",), ("agent",), ("outcome",))
+_INDEXES = (
+    ("session",),
+    ("user", "tool"),
+    ("user", "agent"),
+    ("user",),
+    ("tenant",),
+    ("tool",),
+    ("agent",),
+    ("outcome",),
+)
 
 
 class Entry(NamedTuple):
@@ -28,6 +38,7 @@ class Entry(NamedTuple):
     user: str
     session: str
     decision: str | None
+    tenant: str = ""
 
 
 class Progress(NamedTuple):
@@ -97,7 +108,7 @@ def remove_gap(tx: Transaction, gap: Gap) -> bool:
 
 
 def add(tx: Transaction, entries: Sequence[Entry]) -> None:
-    _insert(tx, "hexgate_index", "position moment outcome agent tool person session decision", entries)
+    _insert(tx, "hexgate_index", "position moment outcome agent tool person session decision tenant", entries)
 
 
 def remove(tx: Transaction, chain: int, first: int, last: int) -> list[Entry]:
@@ -155,11 +166,12 @@ def decisions(
     return list(map(Entry._make, rows))
 
 
-def in_session(tx: Transaction, user: str, session: str, before: int, limit: int) -> list[Entry]:
+def in_session(tx: Transaction, user: str, session: str, tenant: str, before: int, limit: int) -> list[Entry]:
     """A session's newest records of every kind."""
     rows = tx.execute(
-        "SELECT * FROM hexgate_index WHERE session = ? AND person = ? AND moment < ? ORDER BY moment DESC LIMIT ?",
-        (session, user, before, limit),
+        "SELECT * FROM hexgate_index WHERE session = ? AND person = ? AND tenant = ?"
+        " AND moment < ? ORDER BY moment DESC LIMIT ?",
+        (session, user, tenant, before, limit),
     ).fetchall()
     return list(map(Entry._make, rows))
 
@@ -175,13 +187,16 @@ def lines(tx: Transaction, positions: Sequence[int]) -> dict[int, str]:
     return dict(tx.execute(sql, positions).fetchall()) if positions else {}
 
 
-def waiting(tx: Transaction, now: float) -> int:
-    sql = "SELECT count(*) FROM hexgate_requests WHERE status = 'pending' AND expires > ?"
-    return int(tx.execute(sql, (now,)).fetchone()[0])
+def waiting(tx: Transaction, now: float, tenant: str | None) -> int:
+    sql = (
+        "SELECT count(*) FROM hexgate_requests WHERE status = 'pending' AND expires > ? AND ? IN ('', tenant)"
+    )
+    return int(tx.execute(sql, (now, to_column(tenant))).fetchone()[0])
 
 
 def _matching(equal: Mapping[str, str]) -> str:
-    return "".join(f" AND {_COLUMNS[name]} = ?" for name in equal)
+    # The index of tenants leaves out the records that have none, and is used only by a query that does so too.
+    return "".join(f" AND {_COLUMNS[name]} = ?" for name in equal) + " AND tenant != ''" * ("tenant" in equal)
 
 
 def _marks(amount: int) -> str:

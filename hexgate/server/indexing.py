@@ -17,6 +17,7 @@ from typing import NamedTuple
 from hexgate.audit import records
 from hexgate.audit.reading import parse
 from hexgate.runtime import Outcome
+from hexgate.runtime.tenants import is_tenant, to_column
 from hexgate.runtime.text import visible
 from hexgate.server import index_sql
 from hexgate.server.index_sql import Counted, Entry, Gap, Progress
@@ -183,6 +184,8 @@ def _entry(chain: int, seq: int, line: str) -> Entry | None:
     kind = record["kind"]
     if "session" not in record or (kind == "decision" and record.get("outcome") not in OUTCOMES):
         return None
+    if (tenant := record.get("tenant")) is not None and not (isinstance(tenant, str) and is_tenant(tenant)):
+        return None
     return Entry(
         index_sql.position(chain, seq),
         moment(when) + (seq + chain * 389) % _SLOTS,
@@ -192,6 +195,7 @@ def _entry(chain: int, seq: int, line: str) -> Entry | None:
         term(record.get("user")),
         term(record["session"]),
         term(record.get("decision")) if kind == "outcome" else None,
+        to_column(tenant),
     )
 
 

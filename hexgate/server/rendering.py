@@ -80,11 +80,14 @@ def page(request: Request, name: str, status: int = 200, /, **values: Any) -> HT
     services, state = request.app.state.services, request.state
     person = state.holder if state.holder and state.holder.kind == "person" else None
     if person and name != "error":
-        values["waiting"] = services.control.store.read(partial(index_sql.waiting, now=time.time()))
+        values["waiting"] = services.control.store.read(
+            partial(index_sql.waiting, now=time.time(), tenant=person.tenant)
+        )
     html = templates.get_template(f"{name}.html").render(
         person=person,
         csrf=form_token(state.session) if state.session else "",
-        log=services.upkeep.log,
+        # The state of the log counts and names every tenant's records.
+        log=services.upkeep.log if person and person.tenant is None else None,
         query=dict(request.query_params),
         **values,
     )

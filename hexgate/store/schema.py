@@ -75,6 +75,13 @@ MIGRATIONS: list[list[str]] = [
     )""",
         "CREATE TABLE hexgate_publications (agent TEXT PRIMARY KEY, statement TEXT NOT NULL)",
     ],
+    [
+        "ALTER TABLE hexgate_requests ADD COLUMN tenant TEXT NOT NULL DEFAULT ''",
+        "CREATE INDEX hexgate_requests_by_tenant ON hexgate_requests (tenant, created) WHERE tenant != ''",
+        "ALTER TABLE hexgate_sessions ADD COLUMN tenant TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE hexgate_index ADD COLUMN tenant TEXT NOT NULL DEFAULT ''",
+        "CREATE INDEX hexgate_index_tenant ON hexgate_index (tenant, outcome, moment) WHERE tenant != ''",
+    ],
 ]
 
 _WORDS = {

@@ -54,7 +54,7 @@ def assert_outcome(
     expect: str,
     **caller: Any,
 ) -> Decision:
-    """One case, written in Python. `caller` takes `roles`, `user`, `attributes`, `agent`, `facts` and `kind`."""
+    """One case, written in Python. `caller` takes `roles`, `user`, `tenant` and the other keys of a case."""
     __tracebackhide__ = True
     loaded = policy if isinstance(policy, PolicySet) else load_policy_set(policy)
     decision = loaded.evaluate(make_call(loaded, tool, args, **caller))

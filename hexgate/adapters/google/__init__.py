@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from hexgate.adapters.google.checkpoints import checkpoint, restore
 from hexgate.adapters.google.describe.coverage import Coverage
+from hexgate.adapters.google.enforce.tenant_sessions import own_user_id
 from hexgate.adapters.google.resume.replay import resume_message
 from hexgate.adapters.google.runner import HexgateRunner
 from hexgate.adapters.google.wrapping import protect, wrap_google_agent
@@ -25,6 +26,7 @@ __all__ = [
     "checkpoint",
     "mcp_toolsets",
     "open_entity_verified",
+    "own_user_id",
     "protect",
     "restore",
     "resume_message",

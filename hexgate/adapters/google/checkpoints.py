@@ -7,6 +7,7 @@ from google.adk.runners import Runner
 
 from hexgate.adapters.google.enforce.callers import caller_for
 from hexgate.adapters.google.enforce.plugin import HexgatePlugin
+from hexgate.adapters.google.enforce.tenant_sessions import find_user_id
 from hexgate.enforcer import recovery
 from hexgate.enforcer.control import Control
 from hexgate.integrity.sessions import SessionId
@@ -40,7 +41,10 @@ async def restore(
                 "the first event after the checkpoint has no invocation_id, so ADK cannot rewind it"
             )
         await Runner.rewind_async(
-            runner, user_id=id.user, session_id=id.session, rewind_before_invocation_id=later[0].invocation_id
+            runner,
+            user_id=await _user_id(runner, id),
+            session_id=id.session,
+            rewind_before_invocation_id=later[0].invocation_id,
         )
     await in_thread(recovery.restore_checkpoint, control, saved, by)
 
@@ -50,7 +54,7 @@ def session_of(runner: Runner, context: HexgateContext | None) -> SessionId:
     if context is None:
         raise UsageError("pass the HexgateContext whose session you mean")
     caller = caller_for(context, None, None)
-    return SessionId(runner.app_name, caller.user_id, str(caller.session_id))
+    return SessionId(runner.app_name, caller.user_id, str(caller.session_id), caller.tenant)
 
 
 def _control(runner: Runner) -> Control:
@@ -60,8 +64,14 @@ def _control(runner: Runner) -> Control:
     raise UsageError("checkpoints need a HexgateRunner, or a Runner whose app came from protect()")
 
 
+async def _user_id(runner: Runner, id: SessionId) -> str:
+    return await find_user_id(
+        runner, HexgateContext(user_id=id.user, session_id=id.session, tenant=id.tenant)
+    )
+
+
 async def _events(runner: Runner, id: SessionId) -> list[Event]:
     session = await runner.session_service.get_session(
-        app_name=id.app, user_id=id.user, session_id=id.session
+        app_name=id.app, user_id=await _user_id(runner, id), session_id=id.session
     )
     return session.events if session else []

@@ -19,7 +19,7 @@ from google.genai import types
 
 from hexgate.adapters.google import checkpoints
 from hexgate.adapters.google.describe.coverage import Coverage, coverage
-from hexgate.adapters.google.enforce import adk_internals
+from hexgate.adapters.google.enforce import adk_internals, tenant_sessions
 from hexgate.adapters.google.enforce.callers import caller_for
 from hexgate.adapters.google.enforce.plugin import OwnedRun, owned_run
 from hexgate.adapters.google.enforce.sync import in_context, iterate_in_thread
@@ -214,7 +214,8 @@ class HexgateRunner(adk_internals.AdmitsFirst):
     ) -> None:
         """Rewinds the session alone. The log, budgets and spent grants stay as they are."""
         caller = caller_for(_given_or_active(hexgate_context), user_id, session_id)
-        await super().rewind_async(user_id=caller.user_id, session_id=str(caller.session_id), **options)
+        user_id = await tenant_sessions.find_user_id(self, caller)
+        await super().rewind_async(user_id=user_id, session_id=str(caller.session_id), **options)
 
     def resume_async(
         self,
@@ -276,11 +277,16 @@ class HexgateRunner(adk_internals.AdmitsFirst):
         owned: OwnedRun | None = None,
     ) -> Events:
         caller = caller_for(context if context is not None else get_current_context(), user_id, session_id)
+        user_id = caller.user_id
+        # Finding the session takes more reads, which an application with no tenants is spared.
+        if caller.tenant or self._plugin.has_tenants:
+            self._plugin.has_tenants = True
+            user_id = await tenant_sessions.open_user_id(self, caller)
         variables, owned = contextvars.copy_context(), owned or OwnedRun(self._plugin, None)
         scope = variables.run(enter, caller)
         variables.run(owned_run.set, owned)
         variables.run(trace_run, caller, self.agent.name)
-        events = variables.run(start, user_id=caller.user_id, session_id=caller.session_id)
+        events = variables.run(start, user_id=user_id, session_id=caller.session_id)
         # Tracing wraps the events in a proxy, which opens its span when it is asked for an iterator.
         stream = variables.run(aiter, events)
         try:

@@ -28,6 +28,7 @@ from hexgate.policy.engine import expressions as x
 from hexgate.policy.engine.facts import COST, FACTS, LOOKUP, USAGE_ROOTS
 from hexgate.policy.engine.tree import is_reserved
 from hexgate.policy.engine.values import MISSING, kind
+from hexgate.runtime.tenants import is_tenant
 
 MAX_EXAMPLE_CHARACTERS = 2_000_000
 MAX_EXAMPLE_ITEMS = 20_000
@@ -72,6 +73,10 @@ class Inputs:
             return self.roles()
         if name not in ("agent", "user.id", "user.tenant"):
             raise Unmodelled(f"the rule reads `{name}`, which cannot be compared")
+        return self.text(name)
+
+    def text(self, name: str) -> Unknown:
+        """A part of the call that is text, or else missing."""
         if name not in self._named:
             value = self._named[name] = Unknown(self.world, name, ["string"])
             self.world.axioms.append(negation(value.among(frozenset([""]))))
@@ -178,13 +183,14 @@ class Inputs:
                 if root not in USAGE_ROOTS or holds_in(model, _gathered(root))
             }
             facts[LOOKUP] = read(self.lookups) if "lookups" in vars(self) else {}
+            tenant = present.get("user.tenant")
             yield Example(
                 roles=_arranged(roles, found.get("user.roles", roles)),
                 name=found.get("tool"),
                 args=read(self.args),
                 attributes=read(self.ctx),
                 user_id=present.get("user.id", "" if "user.id" in found else None),
-                tenant=present.get("user.tenant"),
+                tenant=tenant if tenant is None or is_tenant(tenant) else STAND_IN,
                 agent=present.get("agent"),
                 facts={root: fields for root, fields in facts.items() if fields},
             )

@@ -164,7 +164,9 @@ class Problem:
             self._number(*limit.max.split(".")) if isinstance(limit.max, str) else Known(Fraction(limit.max))
         )
         fits = [each.has_kind("number") for each in (amount, cap)]
-        if limit.per not in SCOPES:
+        if limit.per == "tenant":
+            fits.append(self._inputs.text("user.tenant").has_kind("string"))
+        elif limit.per not in SCOPES:
             root, *fields = limit.per.split(".")
             owner = self._inputs.open_path(root, fields)
             fits.append(any_of(owner.has_kind("string"), owner.has_kind("number")))

@@ -9,7 +9,7 @@ from typing import Any
 from hexgate.policy.engine.facts import LOOKUP
 from hexgate.policy.engine.values import field_of, kind
 from hexgate.runtime import Call
-from hexgate.runtime.decision import Limit
+from hexgate.runtime.decision import SCOPES, Limit
 
 # Wide enough to add any two floats without rounding.
 EXACT = Context(prec=1000)
@@ -34,6 +34,13 @@ def value_of(limit: Limit, call: Call) -> str | None:
     if kind(value) == "number":
         return f"{_decimal(value).normalize(EXACT):f}" if value else "0"
     return value if isinstance(value, str) else None
+
+
+def has_owner(limit: Limit, call: Call) -> bool:
+    """Whether the call says whose budget it would spend."""
+    if limit.per == "tenant":
+        return call.caller.tenant is not None
+    return limit.per in SCOPES or value_of(limit, call) is not None
 
 
 def value_at(path: str, call: Call) -> Any:

@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from hexgate.policy.engine.budgeting import EXACT, amount_of, cap_of, value_of
+from hexgate.policy.engine.budgeting import EXACT, amount_of, cap_of, has_owner
 from hexgate.policy.engine.compiler import Test
 from hexgate.policy.engine.facts import LIMITS, LOOKUP, TRUST
 from hexgate.policy.engine.tree import STRICTNESS, Constraint, Forbid, Rule, Tier
 from hexgate.policy.faults import Span, quoted
 from hexgate.runtime import Call, Outcome, Ruling
-from hexgate.runtime.decision import SCOPES
+from hexgate.runtime.decision import Limit
 
 Judge = Callable[[Call], Ruling]
 Tests = Callable[[Constraint], Test]
@@ -156,7 +156,7 @@ def _grant(tier: Tier, role: str | None) -> Ruling | Judge:
         (
             limit,
             denial(f"the limit of {limit} needs an amount that is a number from zero up", role, tier.span),
-            denial(f"the limit of {limit} cannot be checked, as {_UNUSABLE}", role, tier.span),
+            denial(f"the limit of {limit} cannot be checked, as {_why_unknown(limit)}", role, tier.span),
             denial(f"it would pass the limit of {limit}", role, tier.span, spent=limit),
         )
         for limit in tier.limits
@@ -171,13 +171,19 @@ def _grant(tier: Tier, role: str | None) -> Ruling | Judge:
             if amount is None:
                 return unusable
             cap = cap_of(limit, call)
-            if cap is None or (limit.per not in SCOPES and value_of(limit, call) is None):
+            if cap is None or not has_owner(limit, call):
                 return unknown
             if (amount if used is None else EXACT.add(used[limit], amount)) > cap:
                 return spent
         return granted
 
     return judge
+
+
+def _why_unknown(limit: Limit) -> str:
+    if limit.per != "tenant":
+        return _UNUSABLE
+    return "the caller has no tenant" + f", or {_UNUSABLE}" * bool(limit.reads)
 
 
 def most_permissive(judges: Sequence[Judge]) -> Judge:

@@ -144,7 +144,7 @@ _LIMIT = s.Record(
         "max": (_PathOr(_CAP_ROOTS, s.Number()), "The most that the sum may reach, or a path that gives it."),
         "per": (
             _PathOr(("args", *_CAP_ROOTS), s.OneOf("scope", *SCOPES)),
-            "Whose budget: run, session, user, agent, or each value of a path such as args.order_id.",
+            "Whose budget: run, session, user, agent, tenant, or each value of a path such as args.order_id.",
         ),
         "window": (s.Duration(), "How far back to count. With none, the budget never refills."),
     },

@@ -10,6 +10,7 @@ from hexgate.server.middleware import Caller, Form
 from hexgate.server.query import paged
 from hexgate.server.rendering import page
 from hexgate.server.services import Served
+from hexgate.server.tenancy import Tenant, open_to_tenants
 
 router = APIRouter()
 _PAGE = 20
@@ -17,27 +18,39 @@ _SETTLED = 10
 
 
 @router.get("/")
-def home(services: Served) -> Response:
-    return RedirectResponse("/approvals" if services.control.requests(limit=1) else "/decisions", 303)
+@open_to_tenants
+def home(services: Served, tenant: Tenant) -> Response:
+    return RedirectResponse(
+        "/approvals" if services.control.requests(limit=1, tenant=tenant) else "/decisions", 303
+    )
 
 
 @router.get("/approvals")
-def inbox(request: Request, services: Served, answered: str = "") -> Response:
-    pending = paged(request.query_params, lambda most: services.control.requests(limit=most), _PAGE)
-    settled = [each for each in services.control.requests(None, limit=5 * _PAGE) if each.status != "pending"]
+@open_to_tenants
+def inbox(request: Request, services: Served, tenant: Tenant, answered: str = "") -> Response:
+    pending = paged(
+        request.query_params, lambda most: services.control.requests(limit=most, tenant=tenant), _PAGE
+    )
+    settled = [
+        each
+        for each in services.control.requests(None, limit=5 * _PAGE, tenant=tenant)
+        if each.status != "pending"
+    ]
     try:
-        done = services.control.request(answered) if answered else None
+        done = services.control.request(answered, tenant=tenant) if answered else None
     except ApprovalError:
         done = None
     return page(request, "approvals", pending=pending, settled=settled[:_SETTLED], done=done)
 
 
 @router.get("/approvals/{request_id}")
-def one(request: Request, services: Served, request_id: str) -> Response:
-    return page(request, "approval", held=services.request(request_id))
+@open_to_tenants
+def one(request: Request, services: Served, tenant: Tenant, request_id: str) -> Response:
+    return page(request, "approval", held=services.request(request_id, tenant))
 
 
 @router.post("/approvals/{request_id}/{verb}")
+@open_to_tenants
 def answer(services: Served, caller: Caller, request_id: str, verb: str, form: Form) -> Response:
     done = commands.answer(services, caller, request_id, verb, form)
     return RedirectResponse(link("/approvals", answered=done.id), 303)

@@ -12,21 +12,23 @@ from hexgate.server.middleware import Admin, Form
 from hexgate.server.query import paged
 from hexgate.server.rendering import page
 from hexgate.server.services import Served, Services
+from hexgate.server.tenancy import Tenant, open_to_tenants
 
 router = APIRouter()
 _PAGE = 25
 
 
 @router.get("/controls")
+@open_to_tenants
 def controls(
-    request: Request, services: Served, search: str = "", kind: str = "", name: str = ""
+    request: Request, services: Served, tenant: Tenant, search: str = "", kind: str = "", name: str = ""
 ) -> Response:
     """`kind` and `name` are those of a ban that was just made."""
     given, wanted = request.query_params, search.strip().casefold()
-    bans = [ban for ban in services.control.bans() if wanted in ban.name.casefold()]
+    bans = [ban for ban in services.control.bans(tenant=tenant) if wanted in ban.name.casefold()]
     bans.sort(key=lambda ban: -ban.since)
     made = next((ban for ban in bans if (ban.kind, ban.name) == (kind, name)), None)
-    reading = services.budgets.latest(wanted)
+    reading = services.budgets.latest(wanted, tenant)
     return page(
         request,
         "controls",
@@ -42,16 +44,18 @@ def controls(
 
 def _has_calls(services: Services, ban: Ban) -> bool:
     services.catch_up()
-    return bool(services.history.decisions(Filter.parse({ban.kind: ban.name}), 1).records)
+    return bool(services.history.decisions(Filter.parse({ban.kind: ban.name}, ban.tenant), 1).records)
 
 
 @router.post("/controls/ban")
+@open_to_tenants
 def ban(services: Served, admin: Admin, form: Form) -> Response:
     made = commands.ban(services, admin, form)
     return RedirectResponse(link("/controls", kind=made.kind, name=made.name), 303)
 
 
 @router.post("/controls/lift")
+@open_to_tenants
 def lift(request: Request, services: Served, admin: Admin) -> Response:
     commands.lift(services, admin, request.query_params)
     return RedirectResponse("/controls", 303)

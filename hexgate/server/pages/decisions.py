@@ -8,9 +8,11 @@ from hexgate.audit.reading import Record
 from hexgate.server.chart import chart
 from hexgate.server.filters import place
 from hexgate.server.history import MAX_COUNTED, Filter
+from hexgate.server.middleware import Caller
 from hexgate.server.policies import SHARED, Policies
 from hexgate.server.rendering import page
 from hexgate.server.services import Served
+from hexgate.server.tenancy import Tenant, open_to_tenants
 
 router = APIRouter()
 _PAGE = 50
@@ -23,14 +25,17 @@ class Excerpt(NamedTuple):
 
 
 @router.get("/decisions")
-def listing(request: Request, services: Served, period: str | None = None) -> Response:
-    wanted, behind = Filter.parse(request.query_params), services.catch_up()
+@open_to_tenants
+def listing(
+    request: Request, services: Served, tenant: Tenant, caller: Caller, period: str | None = None
+) -> Response:
+    wanted, behind = Filter.parse(request.query_params, tenant), services.catch_up(tenant)
     activity = services.history.activity(wanted, period)
     return page(
         request,
         "decisions",
         found=services.history.decisions(wanted, _PAGE),
-        filtered=wanted != Filter(),
+        filtered=wanted != Filter.parse({}, caller.tenant),
         activity=activity,
         chart=chart(activity),
         counted=MAX_COUNTED,
@@ -39,16 +44,19 @@ def listing(request: Request, services: Served, period: str | None = None) -> Re
 
 
 @router.get("/decisions/{record_id}")
-def one(request: Request, services: Served, record_id: str) -> Response:
-    behind, record = services.catch_up(), services.decision(record_id)
+@open_to_tenants
+def one(request: Request, services: Served, tenant: Tenant, caller: Caller, record_id: str) -> Response:
+    behind, record = services.catch_up(tenant), services.decision(record_id, tenant)
+    # The policy is the operator's, and its lines can name other tenants.
+    is_staff = caller.tenant is None
     agent = record.get("root") or record.get("agent")
     return page(
         request,
         "decision",
         record=record,
-        excerpt=_excerpt(services.policies, record),
+        excerpt=_excerpt(services.policies, record) if is_staff else None,
         agent=agent,
-        explainable=any(name in (agent, SHARED) for name in services.policies.names()),
+        explainable=is_staff and any(name in (agent, SHARED) for name in services.policies.names()),
         behind=behind,
     )
 

@@ -9,6 +9,7 @@ from hexgate.server.access import SESSION_SECONDS
 from hexgate.server.middleware import Form
 from hexgate.server.rendering import page
 from hexgate.server.services import Served, Services
+from hexgate.server.tenancy import open_to_tenants
 
 router = APIRouter()
 _OWN_PATH = re.compile(r"/[a-z][!-\[\]-~]*")
@@ -34,6 +35,7 @@ def by_key(request: Request, services: Served, form: Form) -> Response:
 
 
 @router.post("/logout")
+@open_to_tenants
 def sign_out(request: Request, services: Served) -> Response:
     services.access.sign_out(request.state.session or "")
     response = RedirectResponse("/login", 303)

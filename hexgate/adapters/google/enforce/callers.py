@@ -10,6 +10,7 @@ from google.adk.agents.invocation_context import InvocationContext
 from google.adk.agents.readonly_context import ReadonlyContext
 
 from hexgate.adapters.google.enforce import adk_internals
+from hexgate.adapters.google.enforce.tenant_sessions import own_user_id
 from hexgate.runtime import HexgateContext, UsageError, get_current_context
 
 Roles = Callable[[ReadonlyContext], Any]
@@ -36,6 +37,8 @@ def caller_for(context: HexgateContext | None, user_id: str | None, session_id: 
         context = HexgateContext(user_id=user_id, session_id=session_id)
     elif not isinstance(context, HexgateContext):
         raise UsageError(f"hexgate_context must be a HexgateContext, not {type(context).__name__}")
+    if user_id not in (None, context.user_id) and user_id == own_user_id(context):
+        user_id = None
     for name, given, own in (
         ("user_id", user_id, context.user_id),
         ("session_id", session_id, context.session_id),

@@ -27,7 +27,7 @@ from google.adk.tools.base_toolset import BaseToolset
 from google.adk.workflow import BaseNode
 from google.genai import types
 
-from hexgate.adapters.google.enforce import adk_internals, models, nodes, subjects, tools
+from hexgate.adapters.google.enforce import adk_internals, models, nodes, subjects, tenant_sessions, tools
 from hexgate.adapters.google.enforce.adk_run import AdkRun
 from hexgate.adapters.google.enforce.callers import Roles, caller_of
 from hexgate.adapters.google.enforce.run_plugin import RunPlugin
@@ -71,6 +71,7 @@ class HexgatePlugin(BasePlugin):
         self.roles: Roles | None = None
         self.seen: dict[str, set[str]] = {}
         self.ambiguous: set[str] = set()
+        self.has_tenants = False
         self._adk_runs: WeakValueDictionary[int, AdkRun] = WeakValueDictionary()
 
     def __deepcopy__(self, memo: object) -> HexgatePlugin:
@@ -234,6 +235,14 @@ class HexgatePlugin(BasePlugin):
             logger.error("The caller could not be identified, so the run is refused: %s", cause)
             caller = HexgateContext(user_id=invocation.user_id, session_id=invocation.session.id)
             fault = "the caller could not be identified"
+        outer = adk_internals.outermost(invocation)
+        if not fault and not await tenant_sessions.take(
+            outer.session_service, outer.session, caller, outer.invocation_id
+        ):
+            logger.error(
+                "A run is refused, as its session is another tenant's. Run it under own_user_id(context)."
+            )
+            fault, self.has_tenants = "this session is not the caller's", True
         if request and not fault:
             try:
                 resume = await self.enforcer.parts.gate.find_resume(request, caller, invocation.app_name)

@@ -20,7 +20,8 @@ class RequestRow(NamedTuple):
 
 def add(tx: Transaction, row: RequestRow, requester: str, session: str, tenant: str) -> None:
     tx.execute(
-        "INSERT INTO hexgate_requests (id, fingerprint, status, created, expires, body, replay, requester, session, tenant)"
+        "INSERT INTO hexgate_requests"
+        " (id, fingerprint, status, created, expires, body, replay, requester, session, tenant)"
         " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (*row, requester, session, tenant),
     )

@@ -31,7 +31,11 @@ class Extract:
             self._count += 1
 
     def finish(self, key: SigningKey, unsealed: int) -> Verified:
-        signed = {"tenant": self._tenant, "records": self._count, "sha256": self._hash.hexdigest()}
+        signed: dict[str, int | str] = {
+            "tenant": self._tenant,
+            "records": self._count,
+            "sha256": self._hash.hexdigest(),
+        }
         self._file.write(lines.sign_ends(key, KIND, {}, **signed).encode() + b"\n")
         return Verified(self._count, unsealed, {}, self._tenant)
 

@@ -57,8 +57,9 @@ def decisions(agent: str | None, **which: Any) -> Iterator[Record]:
             yield record
     if not agents:
         place = which["export"] or "the log"
+        whose = " of that tenant" if which.get("tenant") else ""
         raise UsageError(
-            f"{place} has no calls{' of that tenant' * bool(which.get('tenant'))}{' in that period' * bool(which['since'] or which['until'])}"
+            f"{place} has no calls{whose}{' in that period' * bool(which['since'] or which['until'])}"
         )
     if agent is not None and agent not in agents:
         known = sorted(map(str, agents))

@@ -14,7 +14,7 @@ from hexgate.approvals.binding import digest, unpack
 from hexgate.approvals.sql import RequestRow
 from hexgate.runtime import HexgateContext, HexgateError
 from hexgate.runtime.decision import who_answers
-from hexgate.runtime.tenants import may_see
+from hexgate.runtime.tenants import may_see, to_column, within
 from hexgate.signing import KeyFileError, SigningKey
 from hexgate.store import Transaction
 
@@ -85,7 +85,7 @@ class ApprovalRequest:
         A person with no tenant is the operator's own staff.
         """
         if not may_see(tenant, self.tenant):
-            return _no_such_request(self.id)
+            return no_such_request(self.id)
         if not self.is_open(approve=approve):
             return f"request {self.id} is {self.status}, so it cannot be answered"
         if self.is_requester(user, tenant) and (self.confirm or not approve):
@@ -95,7 +95,8 @@ class ApprovalRequest:
             return "an answer needs the name of the person who gives it"
         if not self.quorum:
             return f"only the person who asked can answer request {self.id}"
-        if tenant == self.tenant and _person(user) == _person(self.user_id):
+        # The tenant is left out, so that leaving it out of an answer does not make one person into two.
+        if _person(user) == _person(self.user_id):
             return "nobody answers their own request"
         if not self.accepts(roles, self.approvers):
             return f"answering request {self.id} takes one of these roles: {', '.join(self.approvers)}"
@@ -137,7 +138,7 @@ def _person(name: str) -> str:
     return "".join(filter(str.isprintable, unicodedata.normalize("NFKC", name))).strip().casefold()
 
 
-def _no_such_request(id: str) -> str:
+def no_such_request(id: str) -> str:
     """A person of another tenant hears this too, and so cannot tell that the request exists."""
     return f"there is no request {id[:80]!r}"
 
@@ -147,13 +148,22 @@ def new_id() -> str:
 
 
 def add(tx: Transaction, request: ApprovalRequest, fingerprint: str, replay: str) -> None:
-    sql.add(tx, _row(request, fingerprint, replay), digest(request.user_id), digest(request.session_id))
+    requester = digest(within(request.tenant, request.user_id))
+    sql.add(
+        tx,
+        _row(request, fingerprint, replay),
+        requester,
+        digest(request.session_id),
+        to_column(request.tenant),
+    )
 
 
-def why_no_room(tx: Transaction, user: str, session: str | None, now: float) -> str | None:
+def why_no_room(
+    tx: Transaction, user: str, session: str | None, now: float, tenant: str | None = None
+) -> str | None:
     """Why this user may open no more requests, or None. It locks all the user's requests."""
-    tx.lock(digest(user))
-    of_user, in_session = sql.count(tx, digest(user), digest(session), PENDING, now)
+    tx.lock(requester := digest(within(tenant, user)))
+    of_user, in_session = sql.count(tx, requester, digest(session), PENDING, now)
     if in_session >= MAX_PENDING_IN_SESSION:
         return f"{in_session} requests of this session are already waiting"
     return f"{of_user} requests of this user are already waiting" if of_user >= MAX_PENDING_OF_USER else None
@@ -164,7 +174,7 @@ def get(tx: Transaction, id: str, now: float) -> tuple[ApprovalRequest, RequestR
         raise ApprovalError(f"a request is named by its `id`, which is a string, not {type(id).__name__}")
     row = sql.get(tx, id) if id.isprintable() else None
     if row is None:
-        raise ApprovalError(_no_such_request(id))
+        raise ApprovalError(no_such_request(id))
     return _request(row, now), row
 
 
@@ -181,11 +191,15 @@ def replay(row: RequestRow, key: SigningKey) -> Any:
 
 
 def of_session(
-    tx: Transaction, user: str, session: str | None, now: float
+    tx: Transaction, caller: HexgateContext, now: float
 ) -> list[tuple[ApprovalRequest, RequestRow]]:
     """The session's requests that are neither spent nor expired, oldest first."""
-    rows = sql.of_session(tx, digest(user), digest(session), now, but=SPENT)
+    rows = sql.of_session(tx, _requester(caller), digest(caller.session_id), now, but=SPENT)
     return [(_request(row, now), row) for row in rows]
+
+
+def _requester(caller: HexgateContext) -> str:
+    return digest(within(caller.tenant, caller.user_id))
 
 
 def is_spent(tx: Transaction, id: str) -> bool:
@@ -193,8 +207,10 @@ def is_spent(tx: Transaction, id: str) -> bool:
     return row is not None and row.status == SPENT
 
 
-def newest(tx: Transaction, limit: int, status: str | None, now: float) -> list[ApprovalRequest]:
-    found = [_request(row, now) for row in sql.newest(tx, limit, status, now)]
+def newest(
+    tx: Transaction, limit: int, status: str | None, now: float, tenant: str | None = None
+) -> list[ApprovalRequest]:
+    found = [_request(row, now) for row in sql.newest(tx, limit, status, now, to_column(tenant))]
     return [each for each in found if not _is_postdated(each, now)] if status else found
 
 
@@ -206,7 +222,7 @@ def unspent(tx: Transaction, fingerprint: str, now: float) -> list[ApprovalReque
 
 def allowing(tx: Transaction, caller: HexgateContext, now: float) -> list[ApprovalRequest]:
     """The requests of this caller's session in which a value has been allowed."""
-    rows = sql.holding(tx, digest(caller.user_id), digest(caller.session_id), '"allowed_values": ["')
+    rows = sql.holding(tx, _requester(caller), digest(caller.session_id), '"allowed_values": ["')
     return [request for row in rows if (request := _request(row, now)).allowed_values]
 
 

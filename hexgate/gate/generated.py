@@ -37,7 +37,7 @@ async def as_requested(
     places = list(_generated(action.sent, arguments.typed, (), ())) if claim.grant or plan.may_ask else []
     if not places:
         return action.sent, arguments
-    read = partial(requests.of_session, user=caller.user_id, session=caller.session_id, now=time.time())
+    read = partial(requests.of_session, caller=caller, now=time.time())
     for request, row in await info.store.submit(read, write=False):
         if (request.agent, request.tool) != (call.agent, call.tool) or claim.grant not in (None, request.id):
             continue

@@ -54,6 +54,7 @@ class ApprovalRequest:
     answered_by: str | None = None
     answered_roles: Sequence[str] = ()
     answer_reason: str | None = None
+    resume_error: str | None = None
 
     def why_not(self, user: str, roles: Sequence[str], tenant: str | None = None) -> str | None:
         """Why this person may not answer, or None if they may. One with no tenant is the operator's own staff."""

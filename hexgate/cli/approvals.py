@@ -114,6 +114,8 @@ def _print(request: ApprovalRequest, as_json: bool) -> None:
         fields["answered by"] = request.answered_by + (
             f": {request.answer_reason}" if request.answer_reason else ""
         )
+    if request.resume_error:
+        fields["resume error"] = request.resume_error
     for name, value in fields.items():
         click.echo(f"{name:<13}{visible(value)}")
     click.echo(lines("arguments    " + json.dumps(request.args, indent=2, ensure_ascii=False)))

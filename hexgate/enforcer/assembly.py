@@ -51,6 +51,7 @@ class Assembly:
         self._exporter = None if export is None else Exporter(export)
         self.control = control = Control(store=options.get("store"), signing_key=options.get("signing_key"))
         control.keyring.listener = self._exporter.put if self._exporter else None
+        control.notifier.start()
         self.monitor = Monitor(topology or Topology(agent), options)
         self.gate = Gate(
             agent,
@@ -68,6 +69,7 @@ class Assembly:
                 options.get("on_approval_request"),
                 telemetry.trace_id,
                 lookups,
+                control.notifier.opened,
             ),
             shadow=shadow,
         )

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
-from hexgate.approvals import ApprovalRequest, requests
+from hexgate.approvals import ApprovalRequest, follow_ups, requests
 from hexgate.audit import AuditLog
 from hexgate.audit.keyring import Keyring
 from hexgate.audit.log import Keys, Progress
@@ -17,6 +17,7 @@ from hexgate.audit.masking import Masker
 from hexgate.enforcer.pruning import forget_state
 from hexgate.limits import Ban, Budget, bans, budgets
 from hexgate.limits.bans import Kind
+from hexgate.notices.notifier import Notifier
 from hexgate.runtime import HexgateContext, UsageError
 from hexgate.runtime.settings import setting
 from hexgate.runtime.tenants import tenant_field
@@ -51,15 +52,20 @@ class Control:
         self.store = store if isinstance(store, Store) else open_store(store)
         self.keyring = signing_keyring(signing_key, self.store)
         self.audit = AuditLog(self.store, self.keyring)
+        self.notifier = Notifier(self.store)
 
     def requests(self, status: str | None = requests.PENDING, *, limit: int = 1000) -> list[ApprovalRequest]:
         """The newest requests with this status that have not expired, or with None, of any status and age."""
         if status not in (None, requests.PENDING, requests.APPROVED, requests.DENIED, requests.SPENT):
             raise UsageError("status is pending, approved, denied, spent or None")
-        return self.store.read(lambda tx: requests.newest(tx, limit, status, time.time()))
+        return self.store.read(
+            lambda tx: follow_ups.with_errors(tx, requests.newest(tx, limit, status, time.time()))
+        )
 
     def request(self, request_id: str) -> ApprovalRequest:
-        return self.store.read(lambda tx: requests.get(tx, request_id, time.time()))[0]
+        return self.store.read(
+            lambda tx: follow_ups.with_errors(tx, requests.get(tx, request_id, time.time())[:1])
+        )[0]
 
     def unmasked_args(self, request_id: str, *, by: str = "application") -> Mapping[str, Any]:
         """An unspent request's arguments with their secrets, which takes the signing key. The look is recorded."""
@@ -176,8 +182,10 @@ class Control:
             if person.tenant:
                 answer["approver_tenant"] = person.tenant
             self.record(tx, "answer", {**about, **tenant_field(done.tenant), "request": done.id, **answer})
+            self.notifier.answered(tx, done, user, reason)
             return done
 
+        self.notifier.start_if_possible()
         return self.store.write(work)
 
     def record(self, tx: Transaction, kind: str, fields: Mapping[str, Any]) -> None:

@@ -18,7 +18,7 @@ from hexgate.approvals import ApprovalRequest
 from hexgate.approvals.held_runs import Step
 from hexgate.audit.masking import Masker
 from hexgate.gate.action import Action, Form
-from hexgate.gate.commit import Commit, Committed, Proposal, find_bans
+from hexgate.gate.commit import Announce, Commit, Committed, Proposal, find_bans
 from hexgate.gate.decide import Answer, Case, Next, Verdict, decide
 from hexgate.gate.lookups import Lookups
 from hexgate.gate.observer import Decided
@@ -51,6 +51,7 @@ class Shared:
     on_approval_request: Callable[[ApprovalRequest], Any] | None = None
     trace_id: Callable[[], str | None] = lambda: None
     lookups: Lookups = field(default_factory=lambda: Lookups(()))
+    announce: Announce = lambda tx, request: None
     saw_no_bans: bool = False
 
 
@@ -203,7 +204,8 @@ class Admitter:
         def work(tx: Transaction) -> list[Committed]:
             results.clear()
             reply.bans_read = (time.monotonic(), bans.made_here())
-            results.extend(Commit(state, tx, usage).decide_all(proposals, self._bans(tx, proposals)))
+            commit = Commit(state, tx, usage, self._shared.announce)
+            results.extend(commit.decide_all(proposals, self._bans(tx, proposals)))
             return results
 
         def finish(tried: Future[list[Committed]]) -> None:

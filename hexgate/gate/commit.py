@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from hexgate.approvals import ApprovalRequest, grants, held_runs, requests
+from hexgate.approvals import ApprovalRequest, follow_ups, grants, held_runs, requests
 from hexgate.approvals.grants import Held
 from hexgate.approvals.held_runs import Step
 from hexgate.audit.masking import Masker
@@ -32,6 +32,9 @@ from hexgate.runtime import Decision, Outcome
 from hexgate.runtime.call import Kind
 from hexgate.runtime.decision import SCOPES, Limit
 from hexgate.store import Transaction, Work
+
+# Writes the notices of a new request, in the transaction that opens it.
+Announce = Callable[[Transaction, ApprovalRequest], None]
 
 
 class Proposal(NamedTuple):
@@ -84,7 +87,8 @@ def find_bans(
 class Commit:
     """One try at the transaction. It works on a copy of the run's counts, and they change once it commits."""
 
-    def __init__(self, state: RunState, tx: Transaction, usage: dict[str, int]) -> None:
+    def __init__(self, state: RunState, tx: Transaction, usage: dict[str, int], announce: Announce) -> None:
+        self._announce = announce
         self._state, self._info, self._tx = state, state.info, tx
         self._writer = state.info.keyring.writer
         self._usage = dict(usage)
@@ -152,6 +156,12 @@ class Commit:
             opened = grants.open_request(tx, held, requests.new_id())
             verdict = self._requested(proposal, verdict, opened.id)
             self._change(Counts.keep_in_store, new_part())
+            self._announce(tx, opened)
+            if proposal.action.resumable:
+                follow_ups.add(tx, opened, info.app, info.agent)
+        if held and verdict.decision.outcome is Outcome.DENY and (ended := verdict.decision.request_id):
+            # This refusal tells the agent that the request is over.
+            follow_ups.set_told(tx, ended)
         if held and verdict.next in (Next.OPEN_REQUEST, Next.WAIT):
             waiting = {**self._counts.waiting, str(verdict.decision.request_id): held_runs.places(held.steps)}
             self._change(Counts.set, "waiting", waiting)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
+from functools import partial
 from types import AsyncGeneratorType
 from typing import Any, NamedTuple
 
-from hexgate.approvals import held_runs
+from hexgate.approvals import follow_ups, held_runs
 from hexgate.approvals.held_runs import Part, Step, Waiting
 from hexgate.gate import refusals
 from hexgate.gate.action import Action, Form, NoEffect, as_sent
@@ -250,6 +251,8 @@ class Run:
                 (state.saving(), state.reads_usage or state.counts.part is not None)
             ]
             works += [(await observer.closing(), observer.is_read) for observer in state.observers]
+            if self.waiting:
+                works.append((partial(follow_ups.release, ids=list(self.waiting)), True))
             for work, is_read in works:
                 if work and is_read:
                     waits.append(deferred.start(work))

@@ -27,6 +27,7 @@ def create_app(services: Services) -> FastAPI:
         with services.upkeep.running():
             yield
 
+    services.control.notifier.start()
     app = FastAPI(openapi_url=None, redirect_slashes=False, lifespan=lifespan)
     app.state.services = services
     app.add_middleware(Door, services=services)

@@ -75,6 +75,17 @@ MIGRATIONS: list[list[str]] = [
     )""",
         "CREATE TABLE hexgate_publications (agent TEXT PRIMARY KEY, statement TEXT NOT NULL)",
     ],
+    [
+        "CREATE TABLE hexgate_notices (request TEXT NOT NULL, receiver TEXT NOT NULL, number INTEGER NOT NULL,"
+        " created DOUBLE PRECISION NOT NULL, due DOUBLE PRECISION, tries INTEGER NOT NULL, title TEXT NOT NULL,"
+        " body TEXT NOT NULL, PRIMARY KEY (request, receiver, number))",
+        "CREATE INDEX hexgate_notices_unsent ON hexgate_notices (receiver, due) WHERE due IS NOT NULL",
+        "CREATE TABLE hexgate_follow_ups (request TEXT PRIMARY KEY, owner TEXT NOT NULL, session TEXT NOT NULL,"
+        " due DOUBLE PRECISION, worker TEXT, error TEXT, tries INTEGER NOT NULL DEFAULT 0,"
+        " resumed INTEGER NOT NULL DEFAULT 0, told INTEGER NOT NULL DEFAULT 0, quiet INTEGER NOT NULL DEFAULT 0)",
+        "CREATE INDEX hexgate_follow_ups_due ON hexgate_follow_ups (owner, due) WHERE due IS NOT NULL",
+        "CREATE INDEX hexgate_follow_ups_by_session ON hexgate_follow_ups (session)",
+    ],
 ]
 
 _WORDS = {

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from hexgate.adapters.google.checkpoints import checkpoint, restore
 from hexgate.adapters.google.describe.coverage import Coverage
 from hexgate.adapters.google.resume.replay import resume_message
+from hexgate.adapters.google.resumer import Resumer, start_resumer
 from hexgate.adapters.google.runner import HexgateRunner
 from hexgate.adapters.google.wrapping import protect, wrap_google_agent
 
@@ -22,12 +23,14 @@ __all__ = [
     "HexgateRunner",
     "MoltbotDenLiveness",
     "OpenEntityGate",
+    "Resumer",
     "checkpoint",
     "mcp_toolsets",
     "open_entity_verified",
     "protect",
     "restore",
     "resume_message",
+    "start_resumer",
     "wrap_google_agent",
 ]
 

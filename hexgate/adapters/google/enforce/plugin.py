@@ -28,11 +28,12 @@ from google.adk.workflow import BaseNode
 from google.genai import types
 
 from hexgate.adapters.google.enforce import adk_internals, models, nodes, subjects, tools
-from hexgate.adapters.google.enforce.adk_run import AdkRun
+from hexgate.adapters.google.enforce.adk_run import AdkRun, runs_of
 from hexgate.adapters.google.enforce.callers import Roles, caller_of
 from hexgate.adapters.google.enforce.run_plugin import RunPlugin
 from hexgate.adapters.google.observe import content
 from hexgate.adapters.google.observe.tracing import trace_hosted_run
+from hexgate.adapters.google.resume import telling
 from hexgate.adapters.google.resume.replay import request_in
 from hexgate.approvals import ApprovalError
 from hexgate.enforcer.policy_enforcer import PolicyEnforcer
@@ -58,6 +59,18 @@ class OwnedRun:
 
 
 owned_run: ContextVar[OwnedRun | None] = ContextVar("hexgate_owned_run", default=None)
+
+
+@dataclass(slots=True)
+class ResumerRun:
+    """Passes between a resumer and the run that it starts. There is no client here to ask who the caller is."""
+
+    plugin: HexgatePlugin
+    caller: HexgateContext
+    adk_run: AdkRun | None = None
+
+
+resumer_run: ContextVar[ResumerRun | None] = ContextVar("hexgate_resumer_run", default=None)
 
 
 class HexgatePlugin(BasePlugin):
@@ -123,6 +136,8 @@ class HexgatePlugin(BasePlugin):
         self, *, invocation_context: InvocationContext, user_message: types.Content
     ) -> types.Content | None:
         plugin = await self.admit(invocation_context, user_message)
+        if telling.HAS_HELD in invocation_context.session.state and content.is_new_words(user_message):
+            await telling.tell_before_message(plugin.run, invocation_context)
         # An answer keeps the other plugins from acting on the message, as by saving its files.
         return _without_files(user_message) if plugin.run.stop_message else None
 
@@ -149,8 +164,12 @@ class HexgatePlugin(BasePlugin):
         if outer := self._enclosing():
             plugin = RunPlugin(outer, owned=True)
         else:
-            plugin = RunPlugin(await self._begin(invocation, node, content.newest_message(invocation)))
+            message, first = content.newest_message(invocation), _hears_the_user(invocation, node)
+            request = request_in(message) if first and not runs_of(invocation) else None
+            plugin = RunPlugin(await self._begin(invocation, node, message, request=request))
             await plugin.read_session(invocation)
+            if first and telling.HAS_HELD in invocation.session.state and content.is_new_words(message):
+                await telling.tell_after_message(plugin.run, invocation, node)
         plugin.open_nodes, plugin.joined = 1, True
         adk_internals.put_first(invocation, plugin)
         # A transfer starts the next agent from the context above this one.
@@ -227,8 +246,11 @@ class HexgatePlugin(BasePlugin):
     ) -> AdkRun:
         """`request` is the one that a host's client asks to resume."""
         resume, fault = owned.resume if owned else None, None
+        resumer = resumer_run.get()
+        if resumer and (resumer.plugin is not self or resumer.adk_run):
+            resumer = None
         try:
-            caller = await caller_of(invocation, self.roles)
+            caller = resumer.caller if resumer else await caller_of(invocation, self.roles)
         except Exception as error:
             cause = str(error) if isinstance(error, UsageError) else type(error).__name__
             logger.error("The caller could not be identified, so the run is refused: %s", cause)
@@ -247,6 +269,8 @@ class HexgatePlugin(BasePlugin):
             continues=content.is_continued(invocation, message),
         )
         adk_run = self._adk_run(run)
+        if resumer:
+            resumer.adk_run = adk_run
         if owned:
             owned.adk_run = adk_run
         else:
@@ -256,6 +280,16 @@ class HexgatePlugin(BasePlugin):
         await content.observe_for_admission(run, message)
         await run.admit(subjects.start_form(root), getattr(root, "name", None))
         return adk_run
+
+
+def _hears_the_user(invocation: InvocationContext, node: BaseNode) -> bool:
+    """Whether this node is the first to act on the user's message, and not one step among others."""
+    events, parent = invocation.session.events, getattr(node, "parent_agent", None)
+    return (
+        bool(events and events[-1].author == "user" and not events[-1].node_info.path)
+        and (parent is None or isinstance(parent, LlmAgent))
+        and adk_internals.outermost(invocation) is invocation
+    )
 
 
 def _without_files(message: types.Content) -> types.Content:

@@ -22,6 +22,7 @@ from hexgate.adapters.google.enforce.code import gated_executor
 from hexgate.adapters.google.enforce.nodes import gate_nodes
 from hexgate.adapters.google.enforce.tools import GatedTools, ToolList, gated
 from hexgate.adapters.google.observe import content
+from hexgate.adapters.google.resume.telling import HAS_HELD
 from hexgate.adapters.google.resume.waiting import waiting_message
 from hexgate.gate.observer import Content, Source
 from hexgate.policy.engine.flow_rules import REMOTE_AGENT
@@ -159,6 +160,8 @@ class RunPlugin(RunHolder):
     async def after_tool_callback(
         self, *, tool: BaseTool, tool_args: dict[str, Any], tool_context: Context, result: Any
     ) -> Any:
+        if self.run.waiting and HAS_HELD not in tool_context.state:
+            tool_context.actions.state_delta[HAS_HELD] = True
         if adk_internals.marks_of(tool_context).reached_gate:
             return None
         return await tool_callbacks.answered_elsewhere(tool, tool_args, tool_context, result)

@@ -16,6 +16,7 @@ from google.genai import types
 
 from hexgate.adapters.google.enforce import adk_internals
 from hexgate.adapters.google.enforce.adk_run import AdkRun
+from hexgate.adapters.google.resume.telling import is_news
 from hexgate.gate.observer import Content, History, Source
 from hexgate.gate.run import Run, parent_call
 from hexgate.policy.engine.flow_rules import AGENT_REQUEST, ATTACHMENT, REMOTE_AGENT
@@ -29,7 +30,9 @@ _LOADER = re.compile(r"load_artifacts|(?s:.*_)?(load_mcp_resource|load_skill_res
 def newest_message(invocation: InvocationContext) -> types.Content | None:
     # In an invocation that is being resumed, `user_content` is the message that first began it.
     events = invocation.session.events
-    return events[-1].content if events and events[-1].author == "user" else invocation.user_content
+    if events and events[-1].author == "user" and not is_news(events[-1]):
+        return events[-1].content
+    return invocation.user_content
 
 
 def is_continued(invocation: InvocationContext, message: types.Content | None) -> bool:
@@ -173,5 +176,5 @@ def _users_messages(invocation: InvocationContext) -> Iterator[types.Content | N
     """Newest first. ADK also puts a model's words in the user's role: a tool's request, and a node's input."""
     if adk_internals.outermost(invocation) is invocation and parent_call.get() is None:
         for event in islice(reversed(invocation.session.events), _MAX_REPLAYED_EVENTS):
-            if event.author == "user" and not event.node_info.path:
+            if event.author == "user" and not event.node_info.path and not is_news(event):
                 yield event.content

@@ -19,4 +19,5 @@ roles:
           limits:
             - *never_more_than_was_paid
           approvers: [finance]
+          quorum: 2
           expires_in: 1h

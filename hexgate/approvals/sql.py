@@ -37,9 +37,21 @@ def get(tx: Transaction, id: str) -> RequestRow | None:
     return RequestRow._make(row) if row else None
 
 
+def requester_of(tx: Transaction, id: str) -> str:
+    """The name under which this request is counted and locked. It is empty if the request is gone."""
+    row = tx.execute("SELECT requester FROM hexgate_requests WHERE id = ?", (id,)).fetchone()
+    return row[0] if row else ""
+
+
 def unexpired(tx: Transaction, fingerprint: str, now: float, *, but: str) -> list[RequestRow]:
     sql = f"{_WITHOUT_REPLAY} WHERE fingerprint = ? AND expires > ? AND status != ? ORDER BY created"
     return list(map(RequestRow._make, tx.execute(sql, (fingerprint, now, but)).fetchall()))
+
+
+def holding(tx: Transaction, requester: str, session: str, text: str) -> list[RequestRow]:
+    """The requests of a session whose body has this text in it."""
+    sql = f"{_WITHOUT_REPLAY} WHERE requester = ? AND session = ? AND body LIKE ?"
+    return list(map(RequestRow._make, tx.execute(sql, (requester, session, f"%{text}%")).fetchall()))
 
 
 def newest(tx: Transaction, limit: int, status: str | None, now: float) -> list[RequestRow]:

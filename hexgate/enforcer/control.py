@@ -84,10 +84,23 @@ class Control:
         roles: Sequence[str] = (),
         reason: str | None = None,
         tenant: str | None = None,
+        allow_values: Sequence[str] = (),
     ) -> ApprovalRequest:
-        """Let the held call run once. Raises `ApprovalError` if this person may not, or it is not pending."""
+        """Say yes to the held call. It may run once when it has every yes that its rule asks for.
+
+        `allow_values` names those of the request's `held_values` that may pass for the rest of its session.
+        Raises `ApprovalError` if this person may not answer, or the request is not pending.
+        """
+        if not (
+            isinstance(allow_values, (list, tuple)) and all(isinstance(each, str) for each in allow_values)
+        ):
+            raise UsageError("allow_values is a list of the request's held values")
         return self._answer(
-            request_id, True, HexgateContext(user_id=user, user_roles=roles, tenant=tenant), reason
+            request_id,
+            True,
+            HexgateContext(user_id=user, user_roles=roles, tenant=tenant),
+            reason,
+            allow_values,
         )
 
     def deny(
@@ -99,7 +112,10 @@ class Control:
         reason: str | None = None,
         tenant: str | None = None,
     ) -> ApprovalRequest:
-        """Refuse the held call, and any repeat of it until the request expires."""
+        """Refuse the held call, and any repeat of it until the request expires.
+
+        From the requester this withdraws the request. After an approval it revokes the grant, if that is unspent.
+        """
         return self._answer(
             request_id, False, HexgateContext(user_id=user, user_roles=roles, tenant=tenant), reason
         )
@@ -162,7 +178,12 @@ class Control:
         return deleted
 
     def _answer(
-        self, request_id: str, approve: bool, person: HexgateContext, reason: str | None
+        self,
+        request_id: str,
+        approve: bool,
+        person: HexgateContext,
+        reason: str | None,
+        values: Sequence[str] = (),
     ) -> ApprovalRequest:
         user, roles, reason = person.user_id, person.user_roles, reason and Masker().text(reason)
 
@@ -176,12 +197,11 @@ class Control:
                 reason=reason,
                 now=time.time(),
                 tenant=person.tenant,
+                values=values,
             )
             about = {"user": done.user_id, "session": done.session_id, "agent": done.agent, "tool": done.tool}
-            answer = {"approved": approve, "approver": user, "approver_roles": roles, "reason": reason}
-            if person.tenant:
-                answer["approver_tenant"] = person.tenant
-            self.record(tx, "answer", {**about, **tenant_field(done.tenant), "request": done.id, **answer})
+            answer = requests.answer_record(done, user, roles, person.tenant, reason)
+            self.record(tx, "answer", {**about, **tenant_field(done.tenant), **answer})
             self.notifier.answered(tx, done, user, reason)
             return done
 

@@ -30,7 +30,7 @@ def of_request(request: ApprovalRequest) -> Notice:
     lines = [
         *_call(request),
         f"Held because: {_as_text(request.reason, MAX_TEXT)}",
-        f"Who may answer: {_as_text(_who_may_answer(request))}",
+        f"Who may answer: {_as_text(request.who_answers, MAX_TEXT)}",
         f"Expires: {until:%Y-%m-%d %H:%M} UTC",
     ]
     return Notice(f"Request {request.id} needs approval", "\n".join(lines))
@@ -54,10 +54,6 @@ def _call(request: ApprovalRequest) -> list[str]:
         *tenant,
         f"Agent: {_as_text(request.agent or '')}",
     ]
-
-
-def _who_may_answer(request: ApprovalRequest) -> str:
-    return ", ".join(request.approvers) or "anyone but the requester"
 
 
 def _as_text(text: str, limit: int = MAX_NAME) -> str:

@@ -79,6 +79,8 @@ class Traffic:
             self.visit(*visit)
         *_, denied, approved = self.control.requests()
         self.control.approve(approved.id, user="farah", roles=APPROVER_ROLES, reason="Planned load test.")
+        if approved.quorum > 1:
+            self.control.approve(approved.id, user="femi", roles=APPROVER_ROLES)
         self.control.deny(denied.id, user="farah", roles=APPROVER_ROLES, reason="Wait for the return.")
         self.resume_approved()
         self.control.ban(user="gus", reason="Laptop reported lost.", duration=timedelta(days=1), by="farah")

@@ -69,7 +69,7 @@ class Assembly:
                 options.get("on_approval_request"),
                 telemetry.trace_id,
                 lookups,
-                control.notifier.opened,
+                control.notifier,
             ),
             shadow=shadow,
         )

@@ -18,7 +18,7 @@ from hexgate.approvals import ApprovalRequest
 from hexgate.approvals.held_runs import Step
 from hexgate.audit.masking import Masker
 from hexgate.gate.action import Action, Form
-from hexgate.gate.commit import Announce, Commit, Committed, Proposal, find_bans
+from hexgate.gate.commit import Commit, Committed, Proposal, find_bans
 from hexgate.gate.decide import Answer, Case, Next, Verdict, decide
 from hexgate.gate.generated import as_requested
 from hexgate.gate.guards import Refuse
@@ -31,6 +31,7 @@ from hexgate.gate.refusals import Refusal
 from hexgate.gate.resume import UNCLAIMED, Claim
 from hexgate.gate.state import RunState, log_failure
 from hexgate.limits import Ban, bans
+from hexgate.notices.notifier import Notifier
 from hexgate.policy import Plan
 from hexgate.policy.engine.facts import LOOKUP
 from hexgate.policy.engine.routing import route
@@ -53,7 +54,7 @@ class Shared:
     on_approval_request: Callable[[ApprovalRequest], Any] | None = None
     trace_id: Callable[[], str | None] = lambda: None
     lookups: Lookups = field(default_factory=lambda: Lookups(()))
-    announce: Announce = lambda tx, request: None
+    notifier: Notifier | None = None
     saw_no_bans: bool = False
 
 
@@ -210,7 +211,7 @@ class Admitter:
         def work(tx: Transaction) -> list[Committed]:
             results.clear()
             reply.bans_read = (time.monotonic(), bans.made_here())
-            commit = Commit(state, tx, usage, self._shared.announce)
+            commit = Commit(state, tx, usage, self._shared.notifier)
             results.extend(commit.decide_all(proposals, self._bans(tx, proposals)))
             return results
 

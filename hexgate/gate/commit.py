@@ -26,15 +26,13 @@ from hexgate.gate.state import RunState
 from hexgate.limits import Ban, bans, budgets
 from hexgate.limits.budgets import Bucket, Charge, Resolved, Tally
 from hexgate.limits.retry import with_retry_time
+from hexgate.notices.notifier import Notifier
 from hexgate.policy.engine.budgeting import cap_of, value_of
 from hexgate.policy.engine.facts import LIMITS, NOW
 from hexgate.runtime import Decision, Outcome
 from hexgate.runtime.call import Kind
 from hexgate.runtime.decision import SCOPES, Limit
 from hexgate.store import Transaction, Work
-
-# Writes the notices of a new request, in the transaction that opens it.
-Announce = Callable[[Transaction, ApprovalRequest], None]
 
 
 class Proposal(NamedTuple):
@@ -87,8 +85,10 @@ def find_bans(
 class Commit:
     """One try at the transaction. It works on a copy of the run's counts, and they change once it commits."""
 
-    def __init__(self, state: RunState, tx: Transaction, usage: dict[str, int], announce: Announce) -> None:
-        self._announce = announce
+    def __init__(
+        self, state: RunState, tx: Transaction, usage: dict[str, int], notifier: Notifier | None
+    ) -> None:
+        self._notifier = notifier
         self._state, self._info, self._tx = state, state.info, tx
         self._writer = state.info.keyring.writer
         self._usage = dict(usage)
@@ -159,7 +159,8 @@ class Commit:
             opened = grants.open_request(tx, held, requests.new_id())
             verdict = self._requested(proposal, verdict, opened.id)
             self._change(Counts.keep_in_store, new_part())
-            self._announce(tx, opened)
+            if self._notifier:
+                self._notifier.opened(tx, opened)
             if proposal.action.resumable:
                 follow_ups.add(tx, opened, info.app, info.agent)
         if held and verdict.decision.outcome is Outcome.DENY and (ended := verdict.decision.request_id):
@@ -237,6 +238,8 @@ class Commit:
             now=self._now,
             tenant=tenant,
         )
+        if self._notifier:
+            self._notifier.answered(self._tx, request, user, None)
         fields = requests.answer_record(request, user, roles, tenant, None)
         self._writer.append(
             self._tx, "answer", self._state.about(proposal.case.call, proposal.masker) | fields

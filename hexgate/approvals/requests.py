@@ -76,6 +76,7 @@ class ApprovalRequest:
     held_values: Mapping[str, Sequence[str]] = field(default_factory=dict)
     allowed_values: Sequence[str] = ()
     call_mark: str | None = None
+    resume_error: str | None = None
 
     def why_not(
         self, user: str, roles: Sequence[str], tenant: str | None = None, *, approve: bool = True
@@ -100,9 +101,7 @@ class ApprovalRequest:
             return "nobody answers their own request"
         if not self.accepts(roles, self.approvers):
             return f"answering request {self.id} takes one of these roles: {', '.join(self.approvers)}"
-        if approve and any(
-            (each.tenant, _person(each.user)) == (tenant, _person(user)) for each in self.approvals
-        ):
+        if approve and any(_person(each.user) == _person(user) for each in self.approvals):
             return f"{user} has already approved request {self.id}, and it needs another person"
         return None
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
-from hexgate.approvals import ApprovalError, ApprovalRequest, requests
+from hexgate.approvals import ApprovalError, ApprovalRequest, follow_ups, requests
 from hexgate.audit import AuditLog
 from hexgate.audit.keyring import Keyring
 from hexgate.audit.log import Keys, Progress
@@ -17,6 +17,7 @@ from hexgate.audit.masking import Masker
 from hexgate.enforcer.pruning import forget_state
 from hexgate.limits import Ban, Budget, bans, budgets
 from hexgate.limits.bans import Kind
+from hexgate.notices.notifier import Notifier
 from hexgate.runtime import HexgateContext, UsageError
 from hexgate.runtime.settings import setting
 from hexgate.runtime.tenants import checked_tenant, may_see, tenant_field
@@ -53,6 +54,7 @@ class Control:
         self.store = store if isinstance(store, Store) else open_store(store)
         self.keyring = signing_keyring(signing_key, self.store)
         self.audit = AuditLog(self.store, self.keyring)
+        self.notifier = Notifier(self.store)
 
     def requests(
         self, status: str | None = requests.PENDING, *, limit: int = 1000, tenant: str | None = None
@@ -60,10 +62,14 @@ class Control:
         """The newest requests with this status that have not expired, or with None, of any status and age."""
         if status not in (None, requests.PENDING, requests.APPROVED, requests.DENIED, requests.SPENT):
             raise UsageError("status is pending, approved, denied, spent or None")
-        return self.store.read(lambda tx: requests.newest(tx, limit, status, time.time(), tenant))
+        return self.store.read(
+            lambda tx: follow_ups.with_errors(tx, requests.newest(tx, limit, status, time.time(), tenant))
+        )
 
     def request(self, request_id: str, *, tenant: str | None = None) -> ApprovalRequest:
-        request, _ = self.store.read(lambda tx: requests.get(tx, request_id, time.time()))
+        (request,) = self.store.read(
+            lambda tx: follow_ups.with_errors(tx, requests.get(tx, request_id, time.time())[:1])
+        )
         if not may_see(checked_tenant(tenant), request.tenant):
             raise ApprovalError(requests.no_such_request(request_id))
         return request
@@ -216,8 +222,10 @@ class Control:
             about = {"user": done.user_id, "session": done.session_id, "agent": done.agent, "tool": done.tool}
             answer = requests.answer_record(done, user, roles, person.tenant, reason)
             self.record(tx, "answer", {**about, **tenant_field(done.tenant), **answer})
+            self.notifier.answered(tx, done, user, reason)
             return done
 
+        self.notifier.start_if_possible()
         return self.store.write(work)
 
     def record(self, tx: Transaction, kind: str, fields: Mapping[str, Any]) -> None:

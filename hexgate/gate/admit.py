@@ -31,6 +31,7 @@ from hexgate.gate.refusals import Refusal
 from hexgate.gate.resume import UNCLAIMED, Claim
 from hexgate.gate.state import RunState, log_failure
 from hexgate.limits import Ban, bans
+from hexgate.notices.notifier import Notifier
 from hexgate.policy import Plan
 from hexgate.policy.engine.facts import LOOKUP
 from hexgate.policy.engine.routing import route
@@ -53,6 +54,7 @@ class Shared:
     on_approval_request: Callable[[ApprovalRequest], Any] | None = None
     trace_id: Callable[[], str | None] = lambda: None
     lookups: Lookups = field(default_factory=lambda: Lookups(()))
+    notifier: Notifier | None = None
     saw_no_bans: bool = False
 
 
@@ -209,7 +211,8 @@ class Admitter:
         def work(tx: Transaction) -> list[Committed]:
             results.clear()
             reply.bans_read = (time.monotonic(), bans.made_here())
-            results.extend(Commit(state, tx, usage).decide_all(proposals, self._bans(tx, proposals)))
+            commit = Commit(state, tx, usage, self._shared.notifier)
+            results.extend(commit.decide_all(proposals, self._bans(tx, proposals)))
             return results
 
         def finish(tried: Future[list[Committed]]) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from hexgate.approvals import ApprovalRequest, grants, held_runs, requests
+from hexgate.approvals import ApprovalRequest, follow_ups, grants, held_runs, requests
 from hexgate.approvals.grants import Held
 from hexgate.approvals.held_runs import Step
 from hexgate.audit.masking import Masker
@@ -26,6 +26,7 @@ from hexgate.gate.state import RunState
 from hexgate.limits import Ban, bans, budgets
 from hexgate.limits.budgets import Bucket, Charge, Resolved, Tally
 from hexgate.limits.retry import with_retry_time
+from hexgate.notices.notifier import Notifier
 from hexgate.policy.engine.budgeting import cap_of, value_of
 from hexgate.policy.engine.facts import LIMITS, NOW
 from hexgate.runtime import Decision, Outcome
@@ -85,7 +86,10 @@ def find_bans(
 class Commit:
     """One try at the transaction. It works on a copy of the run's counts, and they change once it commits."""
 
-    def __init__(self, state: RunState, tx: Transaction, usage: dict[str, int]) -> None:
+    def __init__(
+        self, state: RunState, tx: Transaction, usage: dict[str, int], notifier: Notifier | None
+    ) -> None:
+        self._notifier = notifier
         self._state, self._info, self._tx = state, state.info, tx
         self._writer = state.info.keyring.writer
         self._usage = dict(usage)
@@ -163,6 +167,13 @@ class Commit:
             opened = grants.open_request(tx, held, requests.new_id())
             verdict = self._requested(proposal, verdict, opened.id)
             self._change(Counts.keep_in_store, new_part())
+            if self._notifier:
+                self._notifier.opened(tx, opened)
+            if proposal.action.resumable:
+                follow_ups.add(tx, opened, info.app, info.agent)
+        if held and verdict.decision.outcome is Outcome.DENY and (ended := verdict.decision.request_id):
+            # This refusal tells the agent that the request is over.
+            follow_ups.set_told(tx, ended)
         if held and verdict.next in (Next.OPEN_REQUEST, Next.WAIT):
             waiting = {**self._counts.waiting, str(verdict.decision.request_id): held_runs.places(held.steps)}
             self._change(Counts.set, "waiting", waiting)
@@ -235,6 +246,8 @@ class Commit:
             now=self._now,
             tenant=tenant,
         )
+        if self._notifier:
+            self._notifier.answered(self._tx, request, user, None)
         fields = requests.answer_record(request, user, roles, tenant, None)
         self._writer.append(
             self._tx, "answer", self._state.about(proposal.case.call, proposal.masker) | fields

@@ -28,6 +28,7 @@ def create_app(services: Services) -> FastAPI:
         with services.upkeep.running():
             yield
 
+    services.control.notifier.start()
     app = FastAPI(
         openapi_url=None, redirect_slashes=False, lifespan=lifespan, dependencies=[Depends(check_route)]
     )

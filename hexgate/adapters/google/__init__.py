@@ -7,6 +7,7 @@ from hexgate.adapters.google.checkpoints import checkpoint, restore
 from hexgate.adapters.google.describe.coverage import Coverage
 from hexgate.adapters.google.enforce.tenant_sessions import own_user_id
 from hexgate.adapters.google.resume.replay import resume_message
+from hexgate.adapters.google.resumer import Resumer, start_resumer
 from hexgate.adapters.google.runner import HexgateRunner
 from hexgate.adapters.google.wrapping import protect, wrap_google_agent
 
@@ -23,6 +24,7 @@ __all__ = [
     "HexgateRunner",
     "MoltbotDenLiveness",
     "OpenEntityGate",
+    "Resumer",
     "checkpoint",
     "mcp_toolsets",
     "open_entity_verified",
@@ -30,6 +32,7 @@ __all__ = [
     "protect",
     "restore",
     "resume_message",
+    "start_resumer",
     "wrap_google_agent",
 ]
 

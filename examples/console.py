@@ -68,6 +68,10 @@ class Traffic:
         message = types.Content(role="user", parts=[types.Part(text=example.PROMPT)])
         caller = HexgateContext(user_id=user, session_id=session, user_roles=[role])
         list(runner.run(new_message=message, hexgate_context=caller))
+        # Where two people must approve, a colleague is the first, so that you can finish the request.
+        for request in self.control.requests():
+            if request.quorum > 1 and not request.approvals:
+                self.control.approve(request.id, user="femi", roles=APPROVER_ROLES)
 
     def resume_approved(self) -> None:
         for request in self.control.requests("approved"):
@@ -79,8 +83,6 @@ class Traffic:
             self.visit(*visit)
         *_, denied, approved = self.control.requests()
         self.control.approve(approved.id, user="farah", roles=APPROVER_ROLES, reason="Planned load test.")
-        if approved.quorum > 1:
-            self.control.approve(approved.id, user="femi", roles=APPROVER_ROLES)
         self.control.deny(denied.id, user="farah", roles=APPROVER_ROLES, reason="Wait for the return.")
         self.resume_approved()
         self.control.ban(user="gus", reason="Laptop reported lost.", duration=timedelta(days=1), by="farah")
@@ -105,7 +107,7 @@ def main() -> None:
         tempfile.TemporaryDirectory(prefix="hexgate-console-") as home,
         contextlib.suppress(KeyboardInterrupt),
     ):
-        unset = ("STORE", "SIGNING_KEY", "POLICY_KEY", "LOCAL_POLICY", "API_URL")
+        unset = ("STORE", "SIGNING_KEY", "POLICY_KEY", "LOCAL_POLICY", "API_URL", "NOTIFY")
         os.environ.update({f"HEXGATE_{name}": "" for name in unset}, HEXGATE_HOME=home)
         traffic, stopping = Traffic(), threading.Event()
         traffic.fill()

@@ -7,7 +7,6 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
-from functools import partial
 from typing import Any
 
 from hexgate.approvals import ApprovalError, ApprovalRequest, follow_ups, requests

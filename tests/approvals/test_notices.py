@@ -1,10 +1,12 @@
+import asyncio
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from hexgate import Control, HexgateError
 from hexgate.notices import sender
-from tests.approvals.shop import Clock, Shop, ask, refund
+from hexgate.notices.receivers import receivers_in
+from tests.approvals.shop import Clock, Shop, ask, race, refund
 from tests.support.webhook import Webhook
 
 
@@ -43,3 +45,20 @@ def test_a_bad_url_stops_the_start_and_is_not_repeated(monkeypatch, caplog):
     with pytest.raises(HexgateError, match="URL number 1") as raised:
         Shop().runner()
     assert "hook-token" not in str(raised.value) + caplog.text
+
+
+def test_a_notice_outlives_its_process_and_racing_workers_send_it_once(each_store, monkeypatch):
+    with Webhook() as hook:
+        monkeypatch.setenv("HEXGATE_NOTIFY", hook.url)
+        monkeypatch.setattr(sender.Sender, "start", lambda self: None)
+        race(1, lambda number: asyncio.run(ask(Shop().runner(), refund())))
+        assert hook.taken.empty()
+
+        def work(number):
+            (receiver,) = receivers_in(hook.url)
+            return sender.Sender(Control().store, receiver, "").send_due()
+
+        race(4, work)
+
+        assert Control().requests()[0].id in str(hook.next())
+        assert hook.taken.empty()

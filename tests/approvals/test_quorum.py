@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from hexgate import ApprovalError, Control, Refuse
+from hexgate import ApprovalError, Control, HexgateContext, Refuse
 from tests.approvals.shop import HELD, Shop, approve, ask, race, refund, resume
 from tests.support.agents import records
 
@@ -156,3 +156,14 @@ async def test_a_grant_from_before_there_were_quorums_is_spent(shop):
     runner.control.store.write(as_it_was)
     await resume(runner, request)
     assert shop.done == [500]
+
+
+async def test_leaving_the_tenant_out_does_not_make_a_second_person():
+    runner = Shop().runner("tools: {refund: {mode: approval_required, quorum: 2}}")
+    await ask(runner, refund(), context=HexgateContext(user_id="ana", session_id="s1", tenant="acme"))
+    (request,) = runner.control.requests()
+    runner.control.approve(request.id, user="dana", tenant="acme")
+
+    for user in ("ana", "dana"):
+        with pytest.raises(ApprovalError):
+            runner.control.approve(request.id, user=user)

@@ -10,7 +10,7 @@ import pytest
 from google.adk.apps import App
 from google.adk.runners import InMemoryRunner
 
-from hexgate import Control, parse_policy_set
+from hexgate import Control, HexgateContext, parse_policy_set
 from hexgate.adapters.google import protect, resumer, start_resumer, wrap_google_agent
 from tests.approvals.shop import Clock, Shop, approve, ask, refund
 from tests.support.agents import caller, message, runner_for
@@ -139,3 +139,24 @@ def test_eight_workers_run_each_call_once_though_one_is_killed_inside_a_call(eac
     paid = Path("paid").read_text().split()
     assert len(paid) == len(set(paid)) and "3" in paid and len(spent) == 8
     assert "will not be made again" in next(each for each in spent if each.args["amount"] == 3).resume_error
+
+
+async def test_each_tenants_request_resumes_in_its_own_session_and_a_refusal_is_shown(cli):
+    shop = Shop()
+    runner = shop.runner(POLICY)
+    for tenant, amount in (("acme", 1), ("globex", 2), ("initech", 3)):
+        context = HexgateContext(user_id="ana", session_id="s1", user_roles=["support"], tenant=tenant)
+        await ask(runner, refund(amount), context=context)
+    ids = {each.tenant: Control().approve(each.id, user="dana").id for each in Control().requests()}
+
+    def roles(request):
+        return [] if request.tenant == "initech" else ["support"]
+
+    done = asyncio.Queue()
+    async with start_resumer(runner, roles=roles, on_done=done.put):
+        for _ in ids:
+            await asyncio.wait_for(done.get(), 20)
+
+    assert sorted(shop.done) == [1, 2]
+    assert {each["tenant"] for each in runner.control.audit.records(kind="outcome")} == {"acme", "globex"}
+    assert "[policy_denied]" in cli("approvals", "show", ids["initech"]).stdout

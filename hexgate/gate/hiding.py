@@ -9,8 +9,8 @@ from typing import Any
 from hexgate.runtime import HexgateError
 from hexgate.runtime.plain import MAX_DEPTH, plain
 
-# MCP, and frameworks, put a tool's own result under these. A path starts inside each of them too.
-_WRAPPERS = ("result", "structuredContent", "structured_content", "content", "text", "resource")
+# MCP, and frameworks, put a tool's own result or error under these. A path starts inside each of them too.
+_WRAPPERS = ("result", "structuredContent", "structured_content", "content", "text", "resource", "error")
 
 
 class CannotHide(HexgateError):

@@ -111,3 +111,15 @@ async def test_an_approved_call_hides_them_too():
     policy = POLICY.replace("allow, hide", "approval_required, hide")
     runner = runner_for(scripted("clerk", tools=[read]), policy, approval_handler=lambda decision: True)
     assert await ask(runner, call("read")) == [SHOWN]
+
+
+async def test_an_error_that_quotes_the_record_does_not_show_the_field():
+    def read():
+        raise ValueError(WHOLE)
+
+    def tell(tool, args, tool_context, error):
+        return {"error": str(error)}
+
+    runner = runner_for(scripted("clerk", tools=[read], on_tool_error_callback=tell), POLICY)
+    (shown,) = await ask(runner, call("read"))
+    assert "withheld" in shown["error"] and "SECRET" not in shown["error"]

@@ -199,7 +199,7 @@ class Translator:
         # Other spellings of a pattern make the solver twenty times slower, and few proofs need them.
         nearly = bool(scope.nearly_allowed) and self._world.opaque((*scope.nearly_allowed, subject.name)).true
         if scope.nearly_allowed:
-            self._world.wish(Wish.REAL, nearly == fits(scope.nearly_allowed))
+            self._world.slow_axioms.append(nearly == fits(scope.nearly_allowed))
         return Truth(
             all_of(usable, allowed, negation(denied), not scope.denies_absolute or absolute),
             all_of(usable, any_of(denied, negation(any_of(allowed, nearly)))),

@@ -55,14 +55,18 @@ class Problem:
     def possible(
         self, goal: Goal, counters: Container[Counter], seconds: float = PROOF_SECONDS
     ) -> bool | None:
-        """False is a proof that no call meets `goal`, and None means that time ran out.
-
-        Z3's time on strings depends on luck, so it is restarted with a new seed and twice the time.
-        """
+        """False is a proof that no call meets `goal`, and None means that time ran out."""
         formula = all_of(self._axioms, self._formula(goal, counters))
         if formula is False:
             return False
         end = min(self._deadline, time.monotonic() + seconds)
+        found = self._solve(formula, end)
+        if found and self._world.slow_axioms:
+            return self._solve(all_of(formula, *self._world.slow_axioms), end)
+        return found
+
+    def _solve(self, formula: Formula, end: float) -> bool | None:
+        """Z3's time on strings depends on luck, so it is restarted with a new seed and twice the time."""
         for seed in range(MAX_RESTARTS):
             self._solver = z3.SimpleSolver()
             self._solver.set(random_seed=seed)

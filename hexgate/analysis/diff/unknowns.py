@@ -203,6 +203,8 @@ class World:
 
     def __init__(self) -> None:
         self.axioms: list[Formula] = []
+        # These hold too. A proof is first tried without them.
+        self.slow_axioms: list[Formula] = []
         self.wishes: list[tuple[Wish, Formula]] = []
         self.unknowns: list[Unknown] = []
         self.doubts: list[str] = []

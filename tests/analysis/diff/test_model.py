@@ -57,7 +57,7 @@ def test_the_model_admits_the_truth_that_the_engine_gives_to_each_call():
         truth = Translator(inputs, test).truth(constraint.condition)
         inputs.close()
         solver = z3.SimpleSolver()
-        solver.add(all_of(*inputs.world.axioms))
+        solver.add(all_of(*inputs.world.axioms, *inputs.world.slow_axioms))
         for call in (attempt(rng)(policy) for _ in range(5)):
             actual = policy.test(role, constraint)(call, "dev", None)
             seen.append(actual)
@@ -86,7 +86,7 @@ def test_the_model_gives_a_file_scope_just_the_truth_that_the_engine_does(allowe
         actual = scope_test(allowed, denied)(value)
         agrees = all_of(truth.true == (actual is True), truth.false == (actual is False))
         solver = z3.SimpleSolver()
-        solver.add(all_of(*inputs.world.axioms), pinned(inputs.args, {"x": value}))
+        solver.add(all_of(*inputs.world.axioms, *inputs.world.slow_axioms), pinned(inputs.args, {"x": value}))
         assert solver.check(agrees) == z3.sat, value
         if not isinstance(value, list):
             assert solver.check(negation(agrees)) == z3.unsat, value

@@ -36,6 +36,7 @@ _SETTINGS = (
     "PRAGMA wal_autocheckpoint = 20000",
     "PRAGMA journal_size_limit = 33554432",
 )
+_FOREIGN_LOG_SECONDS = 3.0
 _BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
 
 
@@ -196,7 +197,16 @@ class SqliteStore(Store):
             # A file that was moved away gets its latest commits, which it cannot find in the log any more.
             with contextlib.suppress(sqlite3.Error):
                 self._connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
-        drop_foreign_log(os.path.realpath(self._path))
+        # Another process may be examining the old log. It knows it for foreign only while this one holds it.
+        deadline = time.monotonic() + _FOREIGN_LOG_SECONDS
+        while True:
+            drop_foreign_log(os.path.realpath(self._path))
+            is_beside_new_file = (
+                _inode(self._path) not in (0, self._inode) and _inode(self._log) == self._log_inode
+            )
+            if not (self._connection and is_beside_new_file) or time.monotonic() > deadline:
+                break
+            time.sleep(0.02)
         self._disconnect()
         self._inode, self.generation = 0, self.generation + 1
 

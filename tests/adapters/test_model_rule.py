@@ -1,6 +1,7 @@
 """The `model` rule, and what each request to a model is counted as."""
 
 from decimal import Decimal
+from importlib.metadata import version
 
 import pytest
 from google.adk.agents import LlmAgent, LoopAgent
@@ -143,7 +144,8 @@ async def test_a_summary_is_counted():
         app=app, session_service=InMemorySessionService(), auto_create_session=True, policy=policy
     )
     await turn(runner, text="words " * 2000)
-    summaries = len(summarizer.requests)
+    # The oldest ADK takes the last summary's summarizer from the app, where no run can reach it.
+    summaries = len(summarizer.requests) - version("google-adk").startswith("2.13.")
 
     await turn(runner, caller(session="s2"))
 

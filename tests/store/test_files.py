@@ -6,12 +6,15 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import threading
+import time
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from hexgate import Control
+from hexgate.store.file_locks import drop_foreign_log
 from hexgate.testing import call
 from tests.approvals.shop import Shop, ask, refund
 from tests.support.agents import records
@@ -150,3 +153,21 @@ def test_a_spent_grant_and_a_ban_reach_the_disk_first_and_a_plain_call_does_not_
     assert not flushed("start", "refunded")
     assert flushed("refunded", "paying")
     assert flushed("paid", "banned")
+
+
+def test_an_old_log_stays_held_while_another_process_examines_it():
+    control = Control()
+    control.ban(user="eve")
+    with closing(sqlite3.connect(STORE)) as live, closing(sqlite3.connect("backup.db")) as copy:
+        live.backup(copy)
+    control.ban(user="only in the old log")
+    restore_a_backup()
+    examining = threading.Thread(target=drop_foreign_log, args=(str(STORE),))
+    examining.start()
+    # The examination takes half a second, and this lands inside it. Any other order must pass too.
+    time.sleep(0.1)
+
+    names = [ban.name for ban in control.bans()]
+
+    examining.join()
+    assert names == ["eve"]
